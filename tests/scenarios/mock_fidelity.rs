@@ -148,6 +148,28 @@ fn without_a_current_context() {
     finish();
 }
 
+fn with_another_context_current() {
+    let it = world();
+    unsafe {
+        gives! {
+            cuCtxCreate(&mut null_mut(), null_mut(), 0, 0) => 0;
+        }
+        let stream = Stream::new(Device::new(0).unwrap()).unwrap();
+        let (busy, raw) = (Busy::on(&stream).unwrap(), stream.as_raw());
+        gives! {
+            cuEventRecord(it.event, raw) => 0;
+            cuStreamWaitEvent(it.other, it.event, 0) => 0;
+            cuStreamQuery(it.other) => 600;
+        }
+        drop(busy);
+        gives! {
+            cuStreamSynchronize(it.other) => 0;
+            cuStreamQuery(raw) => 0;
+        }
+    }
+    finish();
+}
+
 fn between_the_default_streams() {
     let it = world();
     let busy = |which| {
@@ -215,6 +237,8 @@ fn after_a_fault_and_a_reset() {
             cuStreamSynchronize(it.stream) => 719;
             cuStreamQuery(it.other) => 719;
             cuEventQuery(it.event) => 719;
+            cuEventRecord(it.event, it.other) => 719;
+            cuMemcpyHtoDAsync(it.memory, [0_u8; 4].as_ptr().cast(), 4, it.other) => 719;
             cuCtxSetCurrent(it.context) => 0;
             cuCtxGetDevice(&mut 0) => 0;
             cuDevicePrimaryCtxRetain(&mut null_mut(), 0) => 0;
@@ -240,7 +264,8 @@ fn after_a_fault_and_a_reset() {
 
 fn main() -> std::process::ExitCode {
     let all = cuda_tests::scenarios![anywhere:
-        bad_arguments, without_a_current_context, between_the_default_streams,
+        bad_arguments, without_a_current_context, with_another_context_current,
+        between_the_default_streams,
         during_a_global_capture, after_a_fault_and_a_reset
     ];
     cuda_tests::run(&all.map(cuda_tests::Scenario::unsanitized))

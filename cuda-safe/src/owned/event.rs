@@ -124,13 +124,13 @@ impl Stream {
         if event.device() != self.device() {
             return Err(invalid(&"the event is on another device than the stream"));
         }
-        let _current = self.device().enter()?;
+        let _current = self.enter()?;
         #[cfg(feature = "std")]
         return event.waits.record(event, self);
         #[cfg(not(feature = "std"))]
         // SAFETY: both handles are valid while their owners live.
         unsafe {
-            driver::event_record(event.as_raw(), self.as_raw())
+            driver::event_record(event.as_raw(), self.timeline().raw())
         }
     }
 
@@ -138,9 +138,10 @@ impl Stream {
     /// not wait.
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.refuse_recording(&"events cannot be awaited in Graph::capture: use wait_for")?;
-        let _current = self.device().enter()?;
-        let flags = sys::CU_EVENT_WAIT_DEFAULT;
+        let _current = self.enter()?;
+        // An event from a capture draws the stream into it.
+        let (raw, flags) = (self.as_raw(), sys::CU_EVENT_WAIT_DEFAULT);
         // SAFETY: both handles are valid while their owners live.
-        unsafe { driver::stream_wait_event(self.as_raw(), event.as_raw(), flags) }
+        unsafe { driver::stream_wait_event(raw, event.as_raw(), flags) }
     }
 }

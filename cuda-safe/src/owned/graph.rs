@@ -9,7 +9,7 @@ use super::{
     context::Cleanup,
     handle::{Handle, non_null},
     invalid,
-    lock::Lock,
+    lock::Spin,
     or_report,
     order::{
         recording::{Kept, Recording},
@@ -26,8 +26,10 @@ use crate::{
 pub struct Graph {
     executable: Handle<sys::CUgraphExec_st>,
     kept: Vec<Kept>,
+    /// How many of those are host buffers. They come first.
+    on_host: usize,
     /// CUDA does not synchronise the use of one graph from several threads.
-    launching: Lock<()>,
+    launching: Spin<()>,
 }
 
 impl Graph {
@@ -55,7 +57,8 @@ impl Graph {
             // SAFETY: the caller vouches for the handle, and a running graph may be destroyed.
             executable: unsafe { Handle::new(device, raw, ownership, driver::graph_exec_destroy) },
             kept: Vec::new(),
-            launching: Lock::new(()),
+            on_host: 0,
+            launching: Spin::new(()),
         })
     }
 
@@ -95,7 +98,7 @@ impl Graph {
         };
         stream.run(&accesses, |raw| {
             // Not before now: `run` may have waited for a thread that needs either of these.
-            for kept in &self.kept {
+            for kept in self.kept.iter().take(self.on_host) {
                 kept.claim_from_host()?;
                 claims.count += 1;
             }
@@ -173,13 +176,19 @@ impl Capture {
     fn instantiate(mut self) -> Result<Graph> {
         let device = self.stream.device();
         let _current = device.enter()?;
-        let (template, kept) = self.end()?;
+        let (template, mut kept) = self.end()?;
         let flags = sys::CUgraphInstantiate_flags::empty();
         // SAFETY: no other thread knows the template, and `launch` honours what is kept.
         let mut graph = unsafe {
             let raw = driver::graph_instantiate_with_flags(template.raw(), flags)?;
             Graph::from_raw(device, raw, Ownership::Owned)?
         };
+        for index in 0..kept.len() {
+            if kept[index].is_on_host() {
+                kept.swap(graph.on_host, index);
+                graph.on_host += 1;
+            }
+        }
         graph.kept = kept;
         Ok(graph)
     }

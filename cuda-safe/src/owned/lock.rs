@@ -6,19 +6,34 @@
 pub(crate) use sleeping::Lock;
 #[cfg(not(feature = "std"))]
 pub(crate) use spinning::Lock;
-/// For a few instructions' work that is seldom contended. It costs one atomic write, not two.
+/// For the paths that queue work, where it is seldom contended. It costs one atomic write, not two.
 pub(crate) use spinning::Lock as Spin;
 
-/// Lets another thread run while this one waits for it.
-pub(crate) fn pause() {
-    #[cfg(feature = "std")]
-    std::thread::yield_now();
-    #[cfg(all(not(feature = "std"), unix))]
-    // SAFETY: `sched_yield` has no preconditions.
-    unsafe {
-        libc::sched_yield()
-    };
-    core::hint::spin_loop();
+/// One thread's wait for another, which is expected to be short.
+#[derive(Default)]
+pub(crate) struct Patience(u8);
+
+impl Patience {
+    /// Yields at first, and then naps: a long wait must not hold a core, and yielding never lets a
+    /// thread of lower priority run.
+    #[cold]
+    pub(crate) fn pause(&mut self) {
+        self.0 = self.0.saturating_add(1);
+        #[cfg(feature = "std")]
+        match self.0 {
+            u8::MAX => std::thread::sleep(core::time::Duration::from_micros(50)),
+            _ => std::thread::yield_now(),
+        }
+        #[cfg(all(not(feature = "std"), unix))]
+        // SAFETY: neither has a precondition.
+        unsafe {
+            match self.0 {
+                u8::MAX => libc::usleep(50),
+                _ => libc::sched_yield(),
+            }
+        };
+        core::hint::spin_loop();
+    }
 }
 
 #[cfg(feature = "std")]
@@ -35,10 +50,6 @@ mod sleeping {
         /// Ignores poison: only a user's error hook can panic under a lock, between whole updates.
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
             self.0.lock().unwrap_or_else(PoisonError::into_inner)
-        }
-
-        pub(crate) fn get_mut(&mut self) -> &mut T {
-            self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
         }
     }
 }
@@ -70,8 +81,9 @@ mod spinning {
         }
 
         pub(crate) fn lock(&self) -> Guard<'_, T> {
+            let mut patience = super::Patience::default();
             while self.held.swap(true, Ordering::Acquire) {
-                super::pause();
+                patience.pause();
             }
             Guard(self, PhantomData)
         }

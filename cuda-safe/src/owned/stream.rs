@@ -4,7 +4,7 @@ use core::{fmt, mem::ManuallyDrop, ops::Deref};
 
 use super::{
     Device, Ownership, capturing,
-    context::{Cleanup, Relaxed, is_forked, refuse_fork},
+    context::{Cleanup, DeviceGuard, Relaxed, is_forked, refuse_fork},
     handle::Handle,
     lock::Spin,
     memory::{outbox::Outbox, shelf},
@@ -175,6 +175,7 @@ impl Stream {
     /// it inside [`Self::submit`].
     #[inline]
     pub fn as_raw(&self) -> CUstream {
+        self.timeline().expose();
         self.timeline().raw()
     }
 
@@ -194,13 +195,13 @@ impl Stream {
     pub fn priority(&self) -> Result<i32> {
         let _current = self.device().enter()?;
         // SAFETY: the handle is valid while `self` lives.
-        unsafe { driver::stream_get_priority(self.as_raw()) }
+        unsafe { driver::stream_get_priority(self.timeline().raw()) }
     }
 
     /// Waits for the work queued so far.
     pub fn synchronize(&self) -> Result<()> {
         self.refuse_recording(&"a capturing stream cannot be waited for: launch the graph")?;
-        let _current = self.device().enter()?;
+        let _current = self.enter()?;
         let result = self.timeline().synchronize();
         release::collect();
         result
@@ -208,7 +209,7 @@ impl Stream {
 
     /// Whether the work queued so far has finished. It never blocks.
     pub fn is_done(&self) -> Result<bool> {
-        let _current = self.device().enter()?;
+        let _current = self.enter()?;
         self.refuse_capture(&"a capturing stream cannot be queried")?;
         let _relaxed = Relaxed::enter()?;
         self.timeline().query()
@@ -243,6 +244,14 @@ impl Stream {
         Ok(branch)
     }
 
+    /// Prepares for a wait, a query or an event. For those, a created stream brings its own context.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<Option<DeviceGuard>> {
+        refuse_fork()?;
+        let is_default = self.timeline().is_default();
+        is_default.then(|| self.device().enter()).transpose()
+    }
+
     #[inline]
     pub(crate) fn timeline(&self) -> &Shared<Timeline> {
         &self.0.open.timeline
@@ -272,10 +281,10 @@ impl Stream {
         }
     }
 
-    /// Refuses a stream that anyone is capturing. The device must be current.
+    /// Refuses a stream that anyone is capturing. It must have been entered.
     pub(crate) fn refuse_capture(&self, message: &'static &'static str) -> Result<()> {
         self.refuse_recording(message)?;
-        if self.timeline().is_capturing()? {
+        if self.timeline().is_captured_by_others()? {
             return Err(capturing(message));
         }
         Ok(())
@@ -288,7 +297,7 @@ impl Drop for Inner {
         let open = unsafe { ManuallyDrop::take(&mut self.open) };
         // Its release asks about the stream, which is still open here.
         *self.outbox.get_mut() = None;
-        if self.recording.is_some() || !open.handle.is_owned() {
+        if self.recording.is_some() || open.timeline.is_private() || !open.handle.is_owned() {
             return;
         }
         let device = open.handle.device();

@@ -78,41 +78,70 @@ fn kernels(rig: &Rig) -> Outcome {
 /// cudarc can capture only with its event tracking off.
 fn graphs(rig: &Rig) -> Outcome {
     let (ours, stream, peer) = (&rig.ours, &rig.ours.stream, &rig.peers[1]);
-    for kernels in [1, 100] {
-        let (mut sum, mut their_sum) = (ours.output()?, peer.output()?);
+    for (kernels, outputs, wait) in [
+        (1, 1, false),
+        (100, 1, false),
+        (1, 1, true),
+        (300, 300, true),
+    ] {
+        let (mut sums, mut their_sums) = (Vec::new(), Vec::new());
+        for _ in 0..outputs {
+            sums.push(ours.output()?);
+            their_sums.push(peer.output()?);
+        }
         let graph = Graph::capture(stream.device(), |stream| {
-            (0..kernels).try_for_each(|_| ours.add(stream, &mut sum))
+            (0..kernels).try_for_each(|index| ours.add(stream, &mut sums[index % outputs]))
         })?;
         let mode = their_sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         peer.stream.begin_capture(mode)?;
-        (0..kernels).try_for_each(|_| peer.add(&mut their_sum))?;
+        (0..kernels).try_for_each(|index| peer.add(&mut their_sums[index % outputs]))?;
         // It has no way to say "no flags", and this one changes nothing for a graph of kernels.
         let flags =
             their_sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
         let theirs = peer.stream.end_capture(flags)?.ok_or("no graph")?;
         let (executable, raw) = (graph.as_raw(), stream.as_raw());
-        rig.row(format!("replay a graph of {kernels}"), 50)
-            .side(OURS, || Ok(graph.launch(stream)?))
-            // SAFETY: both handles outlive the row.
-            .side(BARE, || {
-                check(unsafe { sys::cuGraphLaunch(executable, raw) })
+        let then = if wait { ", wait" } else { "" };
+        let title = format!("replay a graph of {kernels} with {outputs} outputs{then}");
+        rig.row(title, if outputs == 1 { 50 } else { 5 })
+            .side(OURS, || {
+                graph.launch(stream)?;
+                Ok(if wait { stream.synchronize() } else { Ok(()) }?)
             })
-            .side(peer.name, || Ok(theirs.launch()?))
+            // SAFETY: both handles outlive the row.
+            .side(BARE, || unsafe {
+                check(sys::cuGraphLaunch(executable, raw))?;
+                check(if wait {
+                    sys::cuStreamSynchronize(raw)
+                } else {
+                    sys::CUDA_SUCCESS
+                })
+            })
+            .side(peer.name, || {
+                theirs.launch()?;
+                Ok(if wait {
+                    peer.stream.synchronize()
+                } else {
+                    Ok(())
+                }?)
+            })
             .run()?;
     }
     Ok(())
 }
 
 fn streams(rig: &Rig) -> Outcome {
-    let (ours, stream) = (&rig.ours, &rig.ours.stream);
-    let (device, event) = (stream.device(), Event::new(stream.device())?);
+    // A stream whose handle was given out must be asked about captures, and a new one need not.
+    let (ours, exposed) = (&rig.ours, &rig.ours.stream);
+    let device = exposed.device();
+    let (stream, event) = (&Stream::new(device)?, Event::new(device)?);
 
     let row = (rig.row("wait for an idle stream", 500)).side(OURS, || Ok(stream.synchronize()?));
     rig.against_peers(row, |peer| Ok(|| Ok(peer.stream.synchronize()?)))?;
 
-    let (raw_event, raw) = (event.as_raw(), stream.as_raw());
+    let (raw_event, raw) = (event.as_raw(), exposed.as_raw());
     let row = (rig.row("record an event", 500))
         .side(OURS, || Ok(stream.record(&event)?))
+        .side("ours, handle out", || Ok(exposed.record(&event)?))
         // SAFETY: both handles outlive the row.
         .side(BARE, || {
             check(unsafe { sys::cuEventRecord(raw_event, raw) })

@@ -1,7 +1,8 @@
 //! The one way that everything here is timed and printed.
 //!
 //! The sides of a row take turns, round after round, so that a change in the machine's load or
-//! clocks hits them all. A ratio is taken within each round.
+//! clocks hits them all. Their order is shuffled, since a turn also depends on the one before it. A
+//! ratio is taken within each round.
 
 use std::time::{Duration, Instant};
 
@@ -85,11 +86,13 @@ impl<'a> Row<'a> {
         self
     }
 
-    /// Each side's seconds for one repeat, with `first` starting.
-    fn round(&mut self, first: usize) -> Outcome<Vec<f64>> {
+    /// Each side's seconds for one repeat, in an order that `seed` picks.
+    fn round(&mut self, seed: usize) -> Outcome<Vec<f64>> {
         let count = self.sides.len();
         let mut seconds = vec![0.0; count];
-        for index in (first..first + count).map(|index| index % count) {
+        let mut order = Vec::from_iter(0..count);
+        fastrand::Rng::with_seed(seed as u64).shuffle(&mut order);
+        for index in order {
             let (name, turn) = &mut self.sides[index];
             let taken = turn().map_err(|error| format!("{}, {name}: {error}", self.title))?;
             seconds[index] = taken.as_secs_f64() / f64::from(self.repeats);

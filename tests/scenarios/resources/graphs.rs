@@ -1,6 +1,6 @@
 //! Capturing work and replaying it.
 
-use cuda_safe::{Event, Graph, HostBuffer, Kind};
+use cuda_safe::{Event, Graph, HostBuffer, Kind, driver, sys::driver as sys};
 use cuda_tests::owned::{Kernels, Outcome, Rig, assert_fails, assert_invalid};
 
 fn a_graph_runs_only_when_launched_and_in_order_on_any_stream(rig: &Rig) -> Outcome {
@@ -169,6 +169,33 @@ fn host_reads_never_see_a_launch_from_another_thread_half_done(rig: &Rig) -> Out
     Ok(())
 }
 
+/// A stream that other code cannot reach is never asked about a capture.
+fn a_capture_is_noticed_however_other_code_reached_the_stream(rig: &Rig) -> Outcome {
+    let (origin, joined, private) = (rig.stream()?, rig.stream()?, rig.stream()?);
+    let (mut buffer, event) = (private.zeros(1)?, Event::new(rig.device)?);
+    let mode = sys::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    // SAFETY: the capture is ended, and its graph is never launched.
+    let begin = |raw| unsafe { driver::stream_begin_capture(raw, mode) }.map(|()| raw);
+    let raw = origin.submit(&[], begin)?;
+    origin.record(&event)?;
+    joined.wait(&event)?;
+    for stream in [&origin, &joined] {
+        assert_fails(stream.copy(&[1], &mut buffer), Kind::Capturing, "slice");
+        assert_fails(stream.is_done(), Kind::Capturing, "queried");
+    }
+    private.copy(&[2], &mut buffer)?;
+    joined.record(&event)?;
+    origin.wait(&event)?;
+    // SAFETY: the stream is alive, and the graph is ours.
+    unsafe { driver::graph_destroy(driver::stream_end_capture(raw)?) }?;
+    assert_eq!(private.download(&buffer)?, [2]);
+    if cuda_tests::on_mock() {
+        let (result, calls) = cuda_mock::record(|| private.record(&event));
+        assert_eq!((result, calls), (Ok(()), vec!["cuEventRecord"]));
+    }
+    Ok(())
+}
+
 pub fn scenarios() -> Vec<cuda_tests::Scenario> {
     cuda_tests::owned_scenarios![
         anywhere checked:
@@ -177,6 +204,7 @@ pub fn scenarios() -> Vec<cuda_tests::Scenario> {
             a_buffer_made_in_a_capture_is_zero_before_any_launch,
             branches_are_ordered_by_their_buffers_and_joined,
             what_cannot_be_captured_is_refused_and_the_capture_survives,
+            a_capture_is_noticed_however_other_code_reached_the_stream,
             an_error_in_the_closure_discards_the_capture,
             a_graph_cannot_run_under_a_conflicting_host_guard,
             host_reads_never_see_a_launch_from_another_thread_half_done;

@@ -272,6 +272,21 @@ fn short_lived_streams_do_not_pile_up_behind_a_long_lived_buffer(rig: &Rig) -> O
     Ok(())
 }
 
+/// A stream numbers its work in runs, so this goes on for several of those.
+fn order_holds_however_often_a_stream_has_waited(rig: &Rig) -> Outcome {
+    let (kernels, streams) = (Kernels::load(rig.device)?, [rig.stream()?, rig.stream()?]);
+    let mut buffer = streams[0].zeros(1)?;
+    for step in 0..1500 {
+        let stream = &streams[step / 2 % 2];
+        kernels.increment(stream, &mut buffer)?;
+        if step % 3 == 0 {
+            stream.synchronize()?;
+        }
+    }
+    assert_eq!(streams[0].download(&buffer)?, [1500]);
+    Ok(())
+}
+
 pub fn scenarios() -> Vec<cuda_tests::Scenario> {
     let mut scenarios = cuda_tests::owned_scenarios![
         anywhere checked:
@@ -279,6 +294,7 @@ pub fn scenarios() -> Vec<cuda_tests::Scenario> {
             a_write_and_the_free_wait_for_an_earlier_read,
             a_double_buffered_pipeline_overlaps,
             events_order_and_time_work,
+            order_holds_however_often_a_stream_has_waited,
             a_per_thread_stream_keeps_its_order_on_another_thread,
             threads_may_work_on_parts_of_one_buffer,
             work_queued_after_a_wait_inside_submit_is_still_ordered,

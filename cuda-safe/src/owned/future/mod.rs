@@ -33,7 +33,7 @@ use self::{
     target::{Ending, Target},
 };
 use super::{
-    Event, Graph, Stream, View, ViewMut,
+    Event, Graph, Stream, View, ViewMut, capturing,
     context::{Relaxed, is_forked, refuse_fork},
     or_report,
     order::timeline::Timeline,
@@ -209,7 +209,11 @@ impl Stream {
     fn begin_wait(&self, queue: &mut dyn FnMut() -> Result<()>) -> Result<Stage> {
         let _current = self.device().enter()?;
         // On a dead device this question fails with the fault.
-        self.refuse_capture(&"a capturing stream cannot be awaited: launch the graph")?;
+        if self.recording().is_some() || self.timeline().is_capturing()? {
+            return Err(capturing(
+                &"a capturing stream cannot be awaited: launch the graph",
+            ));
+        }
         helpers::start()?;
         queue()?;
         let pace = &self.timeline().waits.pace;

@@ -14,7 +14,7 @@ use crate::{
     owned::{
         Device, Event, Stream, capturing,
         context::{Relaxed, is_forked},
-        lock::Lock,
+        lock::{Lock, Spin},
         order::timeline::{Epoch, Timeline},
     },
     report,
@@ -27,30 +27,30 @@ use crate::{
 /// A stream's part.
 pub(crate) struct StreamWaits {
     /// Held across a record, so that places are in the stream's order on any thread.
-    last: Lock<Place>,
+    last: Spin<Place>,
     pub(super) pace: Pace,
 }
 
 impl StreamWaits {
     pub(crate) fn new() -> Self {
         Self {
-            last: Lock::new(Place::apart()),
+            last: Spin::new(Place::apart()),
             pace: Pace::long(),
         }
     }
 }
 
-/// The stream's device must be current, and be the event's.
+/// The stream must have been entered, and its device be the event's.
 fn record_in_order(stream: &Stream, event: &Event) -> Result<Place> {
     let mut last = stream.timeline().waits.last.lock();
     // SAFETY: both handles are valid while their owners live.
-    unsafe { driver::event_record(event.as_raw(), stream.as_raw()) }?;
+    unsafe { driver::event_record(event.as_raw(), stream.timeline().raw()) }?;
     Ok(last.advance())
 }
 
 /// An event's part.
 pub(crate) struct EventWaits {
-    record: Lock<Record>,
+    record: Spin<Record>,
     pub(super) pace: Pace,
 }
 
@@ -92,14 +92,14 @@ impl Drop for Record {
 impl EventWaits {
     pub(crate) fn new() -> Self {
         Self {
-            record: Lock::new(Record::default()),
+            record: Spin::new(Record::default()),
             pace: Pace::short(),
         }
     }
 
-    /// Records `event`, whose part this is. Its device must be current, and be the stream's.
+    /// Records `event`, whose part this is. The stream must have been entered, and be of its device.
     pub(crate) fn record(&self, event: &Event, stream: &Stream) -> Result<()> {
-        let captured = stream.timeline().is_capturing()?;
+        let captured = stream.timeline().is_captured_by_others()?;
         let mut record = self.record.lock();
         // The last record was awaited, and for long, so this one is likely to be.
         let deserves_sleeper = record.loan.is_some() && self.pace.is_long();

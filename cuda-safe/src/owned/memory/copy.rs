@@ -127,7 +127,7 @@ impl Route<'_> {
             accesses = accesses.map(Access::on_any_device);
         }
         match (self.from, self.to) {
-            (End::Buffer(_), End::Buffer(_)) => stream.submit(&accesses, work),
+            (End::Buffer(_), End::Buffer(_)) => stream.queue(&accesses, work),
             _ => pageable::borrowing_host(stream, &accesses, work),
         }
     }

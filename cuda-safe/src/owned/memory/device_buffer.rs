@@ -178,7 +178,7 @@ impl Memory {
 
     fn disown(&mut self) -> Result<CUdeviceptr> {
         let access = Access::new(&self.tracked, true);
-        self.stream().submit(&[access], |_| Ok(()))?;
+        self.stream().queue(&[access], |_| Ok(()))?;
         if let Some(allocation) = self.allocation_mut() {
             if matches!(allocation.origin, Origin::Default | Origin::Reusable) {
                 let device = allocation.stream.device();

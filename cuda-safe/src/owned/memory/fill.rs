@@ -21,7 +21,7 @@ impl Stream {
     }
 
     fn fill_span(&self, span: Span<'_>, pattern: &[u8]) -> Result<()> {
-        self.submit(&[span.access(true)], |raw| match span.bytes {
+        self.queue(&[span.access(true)], |raw| match span.bytes {
             0 => Ok(()),
             // SAFETY: the span is declared as written, and is a whole number of patterns.
             bytes => unsafe { repeat(pattern, span.address, bytes, raw) },

@@ -249,7 +249,7 @@ impl Stream {
         }
         self.refuse_recording(&"a prefetch cannot be captured")?;
         let span = buffer.view().span();
-        self.submit(&[span.access(false)], |raw| match span.bytes {
+        self.queue(&[span.access(false)], |raw| match span.bytes {
             0 => Ok(()),
             // SAFETY: the range is the buffer's, and is declared above.
             bytes => unsafe {

@@ -191,7 +191,7 @@ impl Pool {
 /// default stream is busy, which hangs the driver if that stream has allocated. The legacy stream is
 /// ordered with it.
 fn raw_for_pools(stream: &Stream) -> sys::CUstream {
-    match stream.as_raw() {
+    match stream.timeline().raw() {
         raw if raw == sys::CU_STREAM_PER_THREAD && !cfg!(feature = "std") => sys::CU_STREAM_LEGACY,
         raw => raw,
     }

@@ -6,7 +6,6 @@
 use core::{
     ptr,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering},
-    time::Duration,
 };
 
 use super::{
@@ -17,7 +16,7 @@ use super::{
 };
 use crate::{
     Result, driver,
-    owned::{Access, Device, Event, context::Relaxed, lock::pause},
+    owned::{Access, Device, Event, context::Relaxed, lock::Patience},
     spawn::alongside,
     sys::driver::CUstream,
 };
@@ -250,7 +249,10 @@ impl Pipeline {
             return;
         }
         loop {
-            let (chunk, mut waits) = (self.next.fetch_add(1, Ordering::Relaxed), 0);
+            let (chunk, mut patience) = (
+                self.next.fetch_add(1, Ordering::Relaxed),
+                Patience::default(),
+            );
             if chunk >= self.chunks {
                 return;
             }
@@ -258,7 +260,7 @@ impl Pipeline {
                 if self.failed.load(Ordering::Relaxed) {
                     return;
                 }
-                idle(&mut waits);
+                patience.pause();
             }
             let (slot, offset, bytes) = self.place(chunk);
             let part = self.slice.wrapping_add(offset);
@@ -288,7 +290,7 @@ impl Pipeline {
             Some(Some(event)) => event.as_raw(),
             _ => ptr::null_mut(),
         };
-        let (mut queued, mut finished, mut waits) = (0, 0, 0);
+        let (mut queued, mut finished, mut patience) = (0, 0, Patience::default());
         while finished < self.chunks {
             let moved = &self.moved[queued % self.slots];
             // SAFETY: the ranges are in bounds, and the crew leaves the slot alone until it is told.
@@ -302,25 +304,15 @@ impl Pipeline {
                         driver::memcpy_dtoh_async(slot.cast(), part, bytes, stream)?;
                     }
                     driver::event_record(event(queued), stream)?;
-                    (queued, waits) = (queued + 1, 0);
+                    (queued, patience) = (queued + 1, Patience::default());
                 } else if finished < queued && driver::event_query(event(finished))? {
-                    (finished, waits) = (finished + 1, 0);
+                    (finished, patience) = (finished + 1, Patience::default());
                     self.transferred.store(finished, Ordering::Release);
                 } else {
-                    idle(&mut waits);
+                    patience.pause();
                 }
             }
         }
         Ok(())
-    }
-}
-
-/// Waits a moment. On a slow bus most of the crew has nothing to do, and must not hold its cores.
-fn idle(waits: &mut usize) {
-    *waits += 1;
-    if *waits < 200 {
-        pause();
-    } else {
-        std::thread::sleep(Duration::from_micros(50));
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     fallible::{self, Shared},
     owned::{
         invalid,
-        lock::{Lock, pause},
+        lock::{Patience, Spin},
         or_report,
     },
 };
@@ -131,6 +131,9 @@ impl Uses {
         write: bool,
     ) -> Result<(Epoch, bool)> {
         let is_own = |entry: &Use| Shared::same(&entry.timeline, timeline);
+        if self.rest.is_empty() && self.first.as_ref().is_some_and(is_own) {
+            return Ok((self.note(timeline, write, true), false));
+        }
         let mut waited = false;
         if write || !self.iter().any(|entry| is_own(entry) && entry.after_writes) {
             for entry in self.iter() {
@@ -153,7 +156,7 @@ pub(crate) struct History {
     readable: AtomicU64,
     /// The same for writes.
     writable: AtomicU64,
-    state: Lock<State>,
+    state: Spin<State>,
     pub(crate) turns: Turns,
 }
 
@@ -171,7 +174,7 @@ impl History {
         Self {
             readable: AtomicU64::new(NEVER),
             writable: AtomicU64::new(NEVER),
-            state: Lock::new(State::default()),
+            state: Spin::new(State::default()),
             turns: Turns::new(),
         }
     }
@@ -241,6 +244,7 @@ impl History {
 
     /// Registers a host guard. A writer must have an exclusive borrow of the thing.
     pub(crate) fn begin_host_access(&self, write: bool) {
+        let mut patience = Patience::default();
         loop {
             let mut state = self.state.lock();
             if state.graph_launches == 0 {
@@ -250,7 +254,7 @@ impl History {
                 return;
             }
             drop(state);
-            pause();
+            patience.pause();
         }
     }
 

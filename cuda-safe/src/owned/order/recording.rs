@@ -15,7 +15,7 @@ use crate::{
     owned::{
         Stream, capturing,
         context::is_forked,
-        lock::{Lock, pause},
+        lock::{Lock, Patience},
     },
 };
 
@@ -84,6 +84,7 @@ impl Recording {
 
     /// Refuses further work, and returns what the graph uses and the branches to join.
     pub(crate) fn finish(&self) -> (Vec<Kept>, Vec<Stream>) {
+        let mut patience = Patience::default();
         loop {
             let mut state = self.state.lock();
             state.finished = true;
@@ -95,7 +96,7 @@ impl Recording {
                 return (kept, branches);
             }
             drop(state);
-            pause();
+            patience.pause();
         }
     }
 }
@@ -154,17 +155,16 @@ impl Kept {
         Access::new(&self.tracked, self.written).on_any_device()
     }
 
+    pub(crate) fn is_on_host(&self) -> bool {
+        self.tracked.is_on_host()
+    }
+
     /// Fails if the host holds a conflicting guard, and keeps it from taking one.
     pub(crate) fn claim_from_host(&self) -> Result<()> {
-        if self.tracked.is_on_host() {
-            self.tracked.history.begin_graph_launch(self.written)?;
-        }
-        Ok(())
+        self.tracked.history.begin_graph_launch(self.written)
     }
 
     pub(crate) fn return_to_host(&self) {
-        if self.tracked.is_on_host() {
-            self.tracked.history.end_graph_launch();
-        }
+        self.tracked.history.end_graph_launch();
     }
 }

@@ -150,13 +150,15 @@ impl Remains {
             return Ok(false);
         }
         // A free on a capturing stream would fail, or become part of the graph.
-        Ok(or_stopped(home.is_capturing().map(|capturing| !capturing))?
-            && self.all_uses(|entry| match home.try_follow(&entry.timeline, entry.used) {
-                Ok(Some(_)) => Ok(true),
-                // Either stream may be the dead one, and only the other's death ends its work.
-                Err(error) if !error.is_sticky() => Err(error),
-                _ => has_finished(&entry.timeline, entry.used, block),
-            })?)
+        Ok(
+            or_stopped(home.is_captured_by_others().map(|capturing| !capturing))?
+                && self.all_uses(|entry| match home.try_follow(&entry.timeline, entry.used) {
+                    Ok(Some(_)) => Ok(true),
+                    // Either stream may be the dead one, and only the other's death ends its work.
+                    Err(error) if !error.is_sticky() => Err(error),
+                    _ => has_finished(&entry.timeline, entry.used, block),
+                })?,
+        )
     }
 
     fn all_uses(&self, is_over: impl Fn(&Use) -> Result<bool>) -> Result<bool> {

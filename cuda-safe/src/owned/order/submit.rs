@@ -99,11 +99,22 @@ impl Stream {
         accesses: &[Access<'_>],
         work: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<R> {
+        self.timeline().expose();
+        self.queue(accesses, work)
+    }
+
+    /// [`Self::submit`] for this crate's own work.
+    #[inline]
+    pub(crate) fn queue<R>(
+        &self,
+        accesses: &[Access<'_>],
+        work: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
         let _current = self.device().enter()?;
         self.run(&Accesses::of(accesses), work)
     }
 
-    /// [`Self::submit`] for any list of accesses. The device must be current.
+    /// [`Self::queue`] for any list of accesses. The device must be current.
     #[inline]
     pub(crate) fn run<R>(
         &self,
@@ -122,7 +133,7 @@ impl Stream {
         if self.recording().is_some() || !accesses.all(is_routine) {
             submission.prepare()?;
         }
-        work(self.as_raw())
+        work(self.timeline().raw())
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
         Device, Event, capturing,
         context::{Cleanup, Relaxed, is_forked, refuse_fork},
         handle::Handle,
-        lock::Lock,
+        lock::Spin,
         memory::shelf::Shelf,
         thread::Thread,
     },
@@ -25,9 +25,12 @@ pub(crate) type Epoch = u64;
 /// Earlier than all work.
 pub(crate) const NEVER: Epoch = 0;
 
-fn new_epoch() -> Epoch {
-    static NEXT: AtomicU64 = AtomicU64::new(NEVER + 1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+/// A stream draws this many epochs at a time.
+const RUN: Epoch = 256;
+
+fn new_run() -> Epoch {
+    static NEXT: AtomicU64 = AtomicU64::new(NEVER + RUN);
+    NEXT.fetch_add(RUN, Ordering::Relaxed)
 }
 
 /// How many marks a stream remembers. Waiting for older work uses the oldest, which waits longer.
@@ -36,7 +39,9 @@ const MARKS: usize = 16;
 /// What kind of stream a timeline follows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Queue {
+    /// We created it.
     Created,
+    Adopted,
     /// Other code was already capturing it when we first saw it, in the capture with this id.
     AdoptedInCapture(u64),
     /// It belongs to one of our captures, so its events are edges of a graph.
@@ -58,7 +63,7 @@ impl Queue {
             unsafe { driver::stream_get_capture_info(raw, Some(&mut id), None, None, None, None) }?;
         Ok(match status {
             sys::CU_STREAM_CAPTURE_STATUS_ACTIVE => Self::AdoptedInCapture(id),
-            _ => Self::Created,
+            _ => Self::Adopted,
         })
     }
 }
@@ -74,7 +79,9 @@ pub(crate) struct Timeline {
     finished: AtomicU64,
     /// Another thread may have put this per-thread stream's work on the legacy stream.
     diverted: AtomicBool,
-    marks: Lock<Marks>,
+    /// Other code has had no way to capture the stream, which saves asking the driver about that.
+    private: AtomicBool,
+    marks: Spin<Marks>,
     #[cfg(feature = "std")]
     pub(crate) waits: crate::owned::future::StreamWaits,
     pub(crate) shelf: Shelf,
@@ -114,10 +121,11 @@ impl Timeline {
             device,
             raw,
             queue,
-            epoch: AtomicU64::new(new_epoch()),
+            epoch: AtomicU64::new(new_run()),
             finished: AtomicU64::new(NEVER),
             diverted: AtomicBool::new(false),
-            marks: Lock::new(Marks {
+            private: AtomicBool::new(queue == Queue::Created),
+            marks: Spin::new(Marks {
                 ring: [const { None }; MARKS],
                 next: 0,
                 closed: false,
@@ -193,10 +201,13 @@ impl Timeline {
     /// Ends the current epoch, and returns it.
     pub(crate) fn end_epoch(&self) -> Epoch {
         let ended = self.epoch();
+        let next = if (ended + 1) % RUN == 0 {
+            new_run()
+        } else {
+            ended + 1
+        };
         // If this fails another thread has ended it, which serves as well.
-        let _ =
-            self.epoch
-                .compare_exchange(ended, new_epoch(), Ordering::AcqRel, Ordering::Acquire);
+        let _ = (self.epoch).compare_exchange(ended, next, Ordering::AcqRel, Ordering::Acquire);
         ended
     }
 
@@ -222,8 +233,23 @@ impl Timeline {
         }
     }
 
+    /// From now on, other code may capture the stream.
+    #[inline]
+    pub(crate) fn expose(&self) {
+        if self.is_private() {
+            self.private.store(false, Ordering::Release);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_private(&self) -> bool {
+        self.private.load(Ordering::Acquire)
+    }
+
+    /// Unlike [`Self::is_capturing`], this need not notice a dead device.
+    #[inline]
     pub(crate) fn is_captured_by_others(&self) -> Result<bool> {
-        Ok(self.queue != Queue::Recording && self.is_capturing()?)
+        Ok(!self.is_private() && self.queue != Queue::Recording && self.is_capturing()?)
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
@@ -268,8 +294,9 @@ impl Timeline {
         if self.is_known_finished(epoch) {
             return Ok(Cover::Finished);
         }
-        let covering = marks.ring.iter().flatten().filter(|mark| mark.1 >= epoch);
-        if let Some((event, covers)) = covering.min_by_key(|mark| mark.1) {
+        let newest_first =
+            (1..=MARKS).map_while(|age| marks.ring[marks.next.wrapping_sub(age) % MARKS].as_ref());
+        if let Some((event, covers)) = newest_first.take_while(|mark| mark.1 >= epoch).last() {
             return Ok(Cover::Mark(event.raw(), *covers));
         }
         if marks.closed {

@@ -4,14 +4,17 @@
 //! ordered after too little. Borrows rule that out, except for what a graph keeps, a module with
 //! globals, and a [`Retained`](crate::owned::Retained) value. Work on those takes a turn.
 
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use core::{
+    ptr::NonNull,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
+};
 
 use super::submit::{Access, Accesses};
 use crate::{
     Result,
     owned::{
         context::is_forked,
-        lock::{Spin, pause},
+        lock::{Patience, Spin},
         thread::Flag,
     },
 };
@@ -28,17 +31,23 @@ pub(crate) struct Turns {
 static TAKING: Spin<Taking> = Spin::new(Taking {
     has_turn: None,
     turns: 0,
+    uncounted: None,
 });
 
 struct Taking {
     has_turn: Option<Flag>,
     /// How many there are, on all threads.
     turns: usize,
+    /// The accesses of a turn that has been the only one so far. They are counted when a second turn
+    /// is wanted, so that a graph with many buffers usually pays nothing for each.
+    uncounted: Option<NonNull<Accesses<'static>>>,
 }
+
+// SAFETY: accesses are shared references to what any thread may use.
+unsafe impl Send for Taking {}
 
 impl Taking {
     fn count(&mut self, accesses: &Accesses<'_>, change: isize) {
-        self.turns = self.turns.wrapping_add_signed(change);
         accesses.for_each(|access| {
             let Some((turns, write)) = access.turns() else {
                 return;
@@ -89,8 +98,13 @@ impl<'a> Turn<'a> {
         if accesses.all(|it| it.turns().is_none_or(|(turns, _)| !turns.are_needed())) {
             return Ok(None);
         }
+        let mut patience = Patience::default();
         loop {
             let mut taking = TAKING.lock();
+            if let Some(sole) = taking.uncounted.take() {
+                // SAFETY: their turn borrows them, is never forgotten, and needs the lock to end.
+                taking.count(unsafe { sole.as_ref() }, 1);
+            }
             let has_turn = taking.has_turn.map_or_else(Flag::new, Ok)?;
             taking.has_turn = Some(has_turn);
             // A thread that has a turn never waits for another, so none can deadlock.
@@ -101,10 +115,14 @@ impl<'a> Turn<'a> {
                 Some(has_turn)
             } else {
                 drop(taking);
-                pause();
+                patience.pause();
                 continue;
             };
-            taking.count(accesses, 1);
+            taking.turns += 1;
+            match taking.turns {
+                1 => taking.uncounted = Some(NonNull::from(accesses).cast()),
+                _ => taking.count(accesses, 1),
+            }
             return Ok(Some(Self { accesses, raised }));
         }
     }
@@ -113,7 +131,11 @@ impl<'a> Turn<'a> {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         if !is_forked() {
-            TAKING.lock().count(self.accesses, -1);
+            let mut taking = TAKING.lock();
+            taking.turns -= 1;
+            if taking.uncounted.take().is_none() {
+                taking.count(self.accesses, -1);
+            }
         }
         if let Some(has_turn) = self.raised {
             has_turn.lower();
