@@ -24,6 +24,6 @@ mod toolkits;
 pub use pace::{Busy, eventually, keep_busy};
 #[cfg(unix)]
 pub use process::{at_exit, stderr_of};
-pub use runner::run;
+pub use runner::{is_wrapped, run};
 pub use scenario::{Scenario, on_mock, skip};
 pub use toolkits::toolkit;

@@ -115,14 +115,25 @@ fn run_all(scenarios: &[&Scenario], jobs: usize) -> Vec<Verdict> {
     verdicts.into_inner().unwrap()
 }
 
+/// The words of the command that each scenario runs under.
+fn wrapper() -> Vec<std::path::PathBuf> {
+    let command = env::var("CUDA_TESTS_WRAPPER").unwrap_or_default();
+    command.split_whitespace().map(Into::into).collect()
+}
+
+/// Whether scenarios run under a tool such as compute-sanitizer.
+pub fn is_wrapped() -> bool {
+    !wrapper().is_empty()
+}
+
 /// Why the scenario cannot run here, if it cannot.
-fn obstacle(scenario: &Scenario, wrapped: bool) -> Option<String> {
+fn obstacle(scenario: &Scenario) -> Option<String> {
     static NO_GPU: LazyLock<Option<String>> = LazyLock::new(|| {
         let error = cuda_safe::driver::init().err()?;
         Some(format!("it needs a GPU: {error}"))
     });
     match (scenario.needs, on_mock()) {
-        _ if wrapped && !scenario.wrapped => Some("it does what a sanitizer reports".into()),
+        _ if is_wrapped() && !scenario.wrapped => Some("it does what a sanitizer reports".into()),
         (Needs::Mock, false) => Some("it needs the mock".into()),
         (Needs::Gpu, true) => Some("it needs a GPU".into()),
         (Needs::Gpu | Needs::Either, false) => NO_GPU.clone(),
@@ -132,11 +143,10 @@ fn obstacle(scenario: &Scenario, wrapped: bool) -> Option<String> {
 
 /// The verdict, and what to show with it: stdout, and after a failure stderr too.
 fn run_one(scenario: &Scenario) -> (Verdict, String) {
-    let wrapper = env::var("CUDA_TESTS_WRAPPER").unwrap_or_default();
-    let mut words: Vec<std::path::PathBuf> = wrapper.split_whitespace().map(Into::into).collect();
-    if let Some(reason) = obstacle(scenario, !words.is_empty()) {
+    if let Some(reason) = obstacle(scenario) {
         return (Verdict::Skipped, reason);
     }
+    let mut words = wrapper();
     words.push(env::current_exe().unwrap());
 
     // Files, unlike pipes, cannot fill up or be held open by a grandchild.

@@ -91,7 +91,10 @@ impl Stream {
         recording: Option<Shared<Recording>>,
     ) -> Result<Self> {
         let _current = device.enter()?;
-        let raw = driver::stream_create_with_priority(sys::CU_STREAM_NON_BLOCKING, priority)?;
+        let raw = match priority {
+            0 => driver::stream_create(sys::CU_STREAM_NON_BLOCKING),
+            _ => driver::stream_create_with_priority(sys::CU_STREAM_NON_BLOCKING, priority),
+        }?;
         // SAFETY: the stream is new, and one with pending work may be destroyed.
         let handle = unsafe { Handle::new(device, raw, Ownership::Owned, driver::stream_destroy) };
         let queue = match recording {

@@ -12,8 +12,7 @@ use crate::{
 pub fn run() -> Outcome {
     let rig = Rig::new()?.without_inputs();
     for bytes in [4, 4 << 10, 1_000_003, 16 << 20, 20_000_003, 4 << 30] {
-        let repeats = if bytes < 1 << 30 { 1000 } else { 2 };
-        device(&rig, "", repeats, &[bytes], false)?;
+        device(&rig, "", 1000, &[bytes], false)?;
     }
     let odd_sizes = Vec::from_iter((1..1000).map(|step| step * 997));
     device(&rig, "", 999, &odd_sizes, false)?;

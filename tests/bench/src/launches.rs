@@ -24,12 +24,14 @@ fn kernels(rig: &Rig) -> Outcome {
     let (ours, stream) = (&rig.ours, &rig.ours.stream);
     let (mut sum, mut unbound_sum, bare_sum) = (ours.output()?, ours.output()?, ours.output()?);
     // SAFETY: each address below is freed in stream order, after its launch.
-    let (bare_add, address) = (unsafe { ours.bare_add() }, bare_sum.as_ptr() as u64);
+    let [bare_add, extended_add] = [false, true].map(|it| unsafe { ours.bare_add(it) });
+    let address = bare_sum.as_ptr() as u64;
     let context = stream.device().context()?;
 
     let row = (rig.row("launch with 3 buffers", LAUNCHES).closely())
         .side(OURS, || Ok(ours.add(stream, &mut sum)?))
         .side(BARE, || bare_add(address))
+        .side("cuLaunchKernelEx", || extended_add(address))
         .timing_itself("ours, none current", || {
             // SAFETY: no context is always a valid one, and the primary one is never released.
             let bind = |context| check(unsafe { sys::cuCtxSetCurrent(context) });
@@ -52,6 +54,7 @@ fn kernels(rig: &Rig) -> Outcome {
     let row = (rig.row("allocate 4 KiB, launch, drop", LAUNCHES).closely())
         .side(OURS, || Ok(ours.add(stream, &mut ours.output()?)?))
         .side("bare launch alone", || bare_add(address))
+        .side("cuLaunchKernelEx", || extended_add(address))
         .side(BARE, || {
             let mut address = 0;
             // SAFETY: the output is a local, and the stream is alive.
@@ -134,6 +137,8 @@ fn streams(rig: &Rig) -> Outcome {
     let (ours, exposed) = (&rig.ours, &rig.ours.stream);
     let device = exposed.device();
     let (stream, event) = (&Stream::new(device)?, Event::new(device)?);
+    // The driver has short cuts for a stream that has never had work.
+    stream.fill_zeros(&mut ours.output()?)?;
 
     let row = (rig.row("wait for an idle stream", 500)).side(OURS, || Ok(stream.synchronize()?));
     rig.against_peers(row, |peer| Ok(|| Ok(peer.stream.synchronize()?)))?;

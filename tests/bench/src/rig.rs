@@ -66,20 +66,36 @@ impl Ours {
         unsafe { self.add.launch(stream, LaunchConfig::new(1, 1), arguments) }
     }
 
-    /// The same launch on the same stream, as C would make it.
+    /// The same launch on the same stream, as C would make it. `extended` takes the call that
+    /// cuda-safe makes, and otherwise it is the usual one, which cudarc makes.
     ///
     /// # Safety
     ///
     /// `sum` must be device memory that lasts until the kernel has run.
-    pub unsafe fn bare_add(&self) -> impl Fn(u64) -> Outcome {
+    pub unsafe fn bare_add(&self, extended: bool) -> impl Fn(u64) -> Outcome {
         let (kernel, stream) = (self.add.as_raw(), self.stream.as_raw());
         let [left, right] = self.inputs.each_ref().map(|input| input.as_ptr() as u64);
+        let config = sys::CUlaunchConfig {
+            gridDimX: 1,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: 1,
+            blockDimY: 1,
+            blockDimZ: 1,
+            hStream: stream,
+            ..Default::default()
+        };
         move |sum| {
             let values = [left, right, sum, 1];
             let mut list = values.each_ref().map(|it| ptr::from_ref(it) as *mut c_void);
             let (list, extra) = (list.as_mut_ptr(), ptr::null_mut());
             // SAFETY: as in `add`. The last parameter is the low half of its value.
-            check(unsafe { sys::cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, list, extra) })
+            check(unsafe {
+                match extended {
+                    true => sys::cuLaunchKernelEx(&config, kernel, list, extra),
+                    false => sys::cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, list, extra),
+                }
+            })
         }
     }
 }

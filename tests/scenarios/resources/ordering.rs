@@ -39,7 +39,7 @@ fn work_on_a_buffers_own_stream_adds_no_driver_call(rig: &Rig) -> Outcome {
             });
             result?;
             calls.retain(|&call| call != "cuCtxGetCurrent");
-            assert_eq!(calls, ["cuLaunchKernel"; 2]);
+            assert_eq!(calls, ["cuLaunchKernelEx"; 2]);
             stream.synchronize()?;
         }
     }

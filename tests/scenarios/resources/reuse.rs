@@ -167,7 +167,8 @@ fn dropping_a_stream_frees_its_blocks_after_their_work_and_does_not_wait(rig: &R
     stream.copy(&source, &mut copy)?;
     observer.wait_for(&stream)?;
     drop((source, stream, idle));
-    assert!(!observer.is_done()?);
+    // compute-sanitizer makes `cuStreamDestroy` itself wait.
+    assert!(cuda_tests::is_wrapped() || !observer.is_done()?);
     drop(busy);
     assert_eq!(observer.download(&copy)?, [7; 4]);
     if on_mock() {

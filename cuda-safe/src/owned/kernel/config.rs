@@ -91,12 +91,8 @@ impl LaunchConfig {
         self
     }
 
-    #[inline]
-    pub(super) fn shared_memory_bytes(&self) -> Result<u32> {
-        u32::try_from(self.shared_memory).map_err(|_| invalid(&"the shared memory size overflows"))
-    }
-
     /// Calls `call` with the driver's form of this, which points into the stack.
+    #[inline]
     pub(super) fn with_raw<R>(
         &self,
         stream: CUstream,
@@ -124,7 +120,8 @@ impl LaunchConfig {
             blockDimX: self.block.x,
             blockDimY: self.block.y,
             blockDimZ: self.block.z,
-            sharedMemBytes: self.shared_memory_bytes()?,
+            sharedMemBytes: u32::try_from(self.shared_memory)
+                .map_err(|_| invalid(&"the shared memory size overflows"))?,
             hStream: stream,
             attrs: if count == 0 {
                 ptr::null_mut()

@@ -86,7 +86,7 @@ impl Kernel {
 
     /// # Safety
     ///
-    /// As for `cuLaunchKernel`.
+    /// As for `cuLaunchKernelEx`.
     #[inline]
     unsafe fn queue(
         &self,
@@ -94,7 +94,7 @@ impl Kernel {
         config: &LaunchConfig,
         parameters: &[*mut c_void],
     ) -> Result<()> {
-        let LaunchConfig { grid, block, .. } = *config;
+        let grid = config.grid;
         if grid.x == 0 || grid.y == 0 || grid.z == 0 {
             return Ok(());
         }
@@ -102,18 +102,10 @@ impl Kernel {
             [] => ptr::null_mut(),
             _ => parameters.as_ptr().cast_mut(),
         };
-        let (shared, extra) = (config.shared_memory_bytes()?, ptr::null_mut());
         // SAFETY: the caller's promise. The driver only reads the list of parameters.
-        unsafe {
-            if config.cluster.is_some() || config.cooperative {
-                let launch = |raw: &_| driver::launch_kernel_ex(raw, self.raw, parameters, extra);
-                return config.with_raw(stream, launch);
-            }
-            driver::launch_kernel(
-                self.raw, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream,
-                parameters, extra,
-            )
-        }
+        config.with_raw(stream, |raw| unsafe {
+            driver::launch_kernel_ex(raw, self.raw, parameters, ptr::null_mut())
+        })
     }
 }
 

@@ -128,7 +128,10 @@ impl Route<'_> {
         }
         match (self.from, self.to) {
             (End::Buffer(_), End::Buffer(_)) => stream.queue(&accesses, work),
-            _ => pageable::borrowing_host(stream, &accesses, work),
+            _ => {
+                let _entered = pageable::enter(stream)?;
+                pageable::borrowing_host(stream, &accesses, work)
+            }
         }
     }
 

@@ -2,16 +2,18 @@
 //!
 //! The driver does not promise to be done with a slice when its call returns. So the slice is
 //! copied into memory of the stream's own, which stays as it is until the work has finished.
+//!
+//! `cuMemcpyBatchAsync` has a flag that makes the promise, but driver 580 breaks it: on a busy
+//! stream it reads a slice of 200 KB after the call has returned.
 
 use alloc::vec::Vec;
 use core::{cell::UnsafeCell, mem::MaybeUninit};
 
-use super::{pageable::refuse_capture, view::Span};
+use super::view::Span;
 use crate::{
     Result, driver, fallible,
     owned::{
         Retained, Stream,
-        context::Relaxed,
         order::{
             submit::Accesses,
             timeline::{Epoch, NEVER},
@@ -36,14 +38,13 @@ struct Memory(UnsafeCell<Vec<MaybeUninit<u8>>>);
 // SAFETY: only the thread that has taken the outbox from its stream reaches the vector.
 unsafe impl Sync for Memory {}
 
-/// Queues a copy of the slice to device memory. It waits only when the outbox is full.
+/// Queues a copy of the slice to device memory. It waits only when the outbox is full, and
+/// needs [`enter`](super::pageable::enter).
 ///
 /// # Safety
 ///
 /// The slice must have the span's size, which is not zero and at most [`LARGEST_UPLOAD`].
 pub(super) unsafe fn upload(stream: &Stream, slice: *const u8, to: Span<'_>) -> Result<()> {
-    let _current = stream.device().enter()?;
-    refuse_capture(stream)?;
     // A thread that finds it gone makes another, so that none waits for a lock.
     let taken = stream.outbox().lock().take();
     let mut outbox = match taken {
@@ -62,7 +63,6 @@ pub(super) unsafe fn upload(stream: &Stream, slice: *const u8, to: Span<'_>) -> 
         timeline.wait(outbox.last_use)?;
         outbox.used = 0;
     }
-    let _relaxed = Relaxed::enter()?;
     // SAFETY: this thread has the outbox, and no work reads past what is used. The span and the
     // outbox's memory are declared.
     unsafe {

@@ -8,7 +8,7 @@ use crate::{
     Kind, Result, driver,
     owned::{
         Access, Device, Stream,
-        context::Relaxed,
+        context::{DeviceGuard, Relaxed},
         or_report,
         order::{release, submit::Accesses},
     },
@@ -28,6 +28,7 @@ pub(super) unsafe fn copy(
     upload: bool,
 ) -> Result<()> {
     let Span { address, bytes, .. } = span;
+    let _entered = enter(stream)?;
     // SAFETY: the contract is the same.
     if unsafe { relay::copy(stream, span, slice, upload) }? {
         return Ok(());
@@ -82,11 +83,15 @@ pub(super) fn pin_if_possible(device: Device, bytes: usize) -> Result<Option<Hos
     }
 }
 
-pub(super) fn refuse_capture(stream: &Stream) -> Result<()> {
-    stream.refuse_capture(&"a copy to or from a slice cannot be captured: use a HostBuffer")
+/// Sets the thread up for a copy with a slice, which may wait, and so must stay out of any capture.
+pub(super) fn enter(stream: &Stream) -> Result<(Relaxed, DeviceGuard)> {
+    let current = stream.device().enter()?;
+    stream.refuse_capture(&"a copy to or from a slice cannot be captured: use a HostBuffer")?;
+    Ok((Relaxed::enter()?, current))
 }
 
-/// Queues work that uses borrowed host memory, and returns only when it no longer does.
+/// Queues work that uses borrowed host memory, and returns only when it no longer does. It
+/// needs [`enter`].
 ///
 /// The driver may finish with pageable memory before it returns, but does not promise to, and a
 /// slice may well be pinned.
@@ -95,9 +100,6 @@ pub(super) fn borrowing_host(
     accesses: &[Access<'_>],
     work: &dyn Fn(CUstream) -> Result<()>,
 ) -> Result<()> {
-    let _current = stream.device().enter()?;
-    refuse_capture(stream)?;
-    let _relaxed = Relaxed::enter()?;
     let last_resort = WaitForDevice;
     let queued = stream.run(&Accesses::of(accesses), work);
     let result = queued.and_then(|()| stream.timeline().synchronize());

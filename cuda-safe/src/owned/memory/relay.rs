@@ -8,12 +8,12 @@ use core::mem::ManuallyDrop;
 
 use super::{
     host_buffer::HostBuffer,
-    pageable::{self, is_pageable, refuse_capture},
+    pageable::{self, is_pageable},
     view::Span,
 };
 use crate::{
     Result, driver, fallible,
-    owned::{Device, Stream, context::Relaxed, order::submit::Accesses},
+    owned::{Device, Stream, order::submit::Accesses},
 };
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
@@ -102,7 +102,8 @@ pub(super) fn empty(device: Device) {
     }
 }
 
-/// Does what [`pageable::copy`] does, or returns false with nothing done.
+/// Does what [`pageable::copy`] does, or returns false with nothing done. It needs
+/// [`pageable::enter`].
 ///
 /// # Safety
 ///
@@ -117,9 +118,6 @@ pub(super) unsafe fn copy(
     if bytes > BLOCK_BYTES || (upload && bytes < SMALLEST_UPLOAD) || span.tracked.is_on_host() {
         return Ok(false);
     }
-    let _current = stream.device().enter()?;
-    refuse_capture(stream)?;
-    let _relaxed = Relaxed::enter()?;
     if bytes > SMALLEST_PART && !is_pageable(slice)? {
         return Ok(false);
     }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Result, driver,
-    owned::{Access, Device, Event, context::Relaxed, lock::Patience},
+    owned::{Access, Device, Event, lock::Patience},
     spawn::alongside,
     sys::driver::CUstream,
 };
@@ -108,7 +108,8 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    /// Returns `None` if the driver's own copy is the better one, or the only one allowed.
+    /// Returns `None` if the driver's own copy is the better one, or the only one allowed. It needs
+    /// [`enter`](super::pageable::enter).
     pub(super) fn new(span: Span<'_>, slice: *mut u8) -> Result<Option<Self>> {
         let (device, limits) = (span.tracked.device, span.tracked.device.limits());
         if span.bytes < SMALLEST_COPY
@@ -118,7 +119,6 @@ impl Staging {
         {
             return Ok(None);
         }
-        let (_current, _relaxed) = (device.enter()?, Relaxed::enter()?);
         if !is_pageable(slice)? {
             return Ok(None);
         }

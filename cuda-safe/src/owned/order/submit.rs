@@ -48,15 +48,19 @@ impl<'a> Access<'a> {
         }
     }
 
-    /// Whether [`Submission::prepare`] would have nothing to do for this, as for most launches.
+    /// Whether [`Submission::order`] would have nothing to do for this, outside a capture.
     #[inline]
-    fn is_routine(self, stream: &Stream, epoch: Epoch) -> bool {
+    fn is_in_order(self, stream: &Stream, epoch: Epoch) -> bool {
         self.tracked.is_none_or(|tracked| {
             tracked.history.is_ready(epoch, self.write)
                 && tracked.device == stream.device()
                 && !tracked.is_on_host()
-                && !tracked.history.turns.are_needed()
         })
+    }
+
+    #[inline]
+    pub(super) fn needs_turn(self) -> bool {
+        self.turns().is_some_and(|(turns, _)| turns.are_needed())
     }
 
     #[inline]
@@ -129,7 +133,8 @@ impl Stream {
             recording: None,
             turn: None,
         };
-        let is_routine = |access: Access<'_>| access.is_routine(self, submission.began_in);
+        let is_routine =
+            |it: Access<'_>| it.is_in_order(self, submission.began_in) && !it.needs_turn();
         if self.recording().is_some() || !accesses.all(is_routine) {
             submission.prepare()?;
         }
@@ -204,12 +209,14 @@ impl Submission<'_> {
         self.turn = Turn::take_if_needed(self.accesses)?;
         self.recording = self.stream.recording().map(|it| it.enter()).transpose()?;
         let epoch = self.stream.timeline().epoch();
-        let mut result = Ok(());
-        self.accesses.all(|access| {
-            result = self.order(access, epoch);
-            result.is_ok()
-        });
-        result?;
+        if self.recording.is_some() || !self.accesses.all(|it| it.is_in_order(self.stream, epoch)) {
+            let mut result = Ok(());
+            self.accesses.all(|access| {
+                result = self.order(access, epoch);
+                result.is_ok()
+            });
+            result?;
+        }
         self.began_in = epoch;
         Ok(())
     }

@@ -95,7 +95,7 @@ pub(super) struct Turn<'a> {
 impl<'a> Turn<'a> {
     pub(super) fn take_if_needed(accesses: &'a Accesses<'a>) -> Result<Option<Self>> {
         let is_free = |it: Access<'_>| it.turns().is_none_or(|(turns, write)| turns.is_free(write));
-        if accesses.all(|it| it.turns().is_none_or(|(turns, _)| !turns.are_needed())) {
+        if accesses.all(|it| !it.needs_turn()) {
             return Ok(None);
         }
         let mut patience = Patience::default();
