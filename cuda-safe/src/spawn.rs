@@ -2,54 +2,50 @@
 
 use core::ffi::c_void;
 
-type Job<'a> = &'a mut dyn FnMut();
+#[cfg(all(feature = "std", feature = "driver"))]
+pub(crate) use system::Thread;
 
-/// Runs `there` on a new thread and `here` on this one, and waits for both. If there is no room
-/// for a thread it runs neither, and returns false.
+/// Runs `job` on a new thread and waits for it, or returns false if there is no room for one.
 ///
 /// # Safety
 ///
-/// What `there` captures must be usable from another thread, and `here` must not unwind.
-pub(crate) unsafe fn alongside(stack_bytes: usize, mut there: Job<'_>, here: Job<'_>) -> bool {
+/// What `job` captures must be usable from another thread.
+#[cfg(all(feature = "nvjitlink", unix))]
+pub(crate) unsafe fn with_stack(stack_bytes: usize, mut job: &mut dyn FnMut()) -> bool {
     extern "system" fn run(job: *mut c_void) -> system::Exit {
-        // SAFETY: `alongside` passes its job, and leaves it alone until this thread has ended.
-        unsafe { (*job.cast::<Job<'_>>())() };
+        // SAFETY: `with_stack` passes its job, and leaves it alone until this thread has ended.
+        unsafe { (*job.cast::<&mut dyn FnMut()>())() };
         0 as system::Exit
     }
     // SAFETY: the job outlives the thread, which is waited for.
-    let thread = unsafe { system::start(Some(stack_bytes), run, (&raw mut there).cast()) };
-    let Some(thread) = thread else {
-        return false;
-    };
-    here();
-    thread.join();
-    true
+    let thread = unsafe { system::start(Some(stack_bytes), run, (&raw mut job).cast()) };
+    thread.map(system::Thread::join).is_some()
 }
 
-/// What a thread does for the rest of the process.
+/// What a lasting thread does.
 #[cfg(all(feature = "std", feature = "driver"))]
 pub(crate) trait Service {
     /// At most 15 bytes. It shows on Linux.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     const NAME: &core::ffi::CStr;
 
-    fn serve(index: usize);
+    fn serve(argument: usize);
 }
 
-/// Starts a thread with the system's usual stack, or returns false if there is no room for one.
+/// Starts a thread with the system's usual stack, if there is room for one.
 #[cfg(all(feature = "std", feature = "driver"))]
-pub(crate) fn for_good<S: Service>(index: usize) -> bool {
-    extern "system" fn run<S: Service>(index: *mut c_void) -> system::Exit {
+pub(crate) fn start<S: Service>(argument: usize) -> Option<Thread> {
+    extern "system" fn run<S: Service>(argument: *mut c_void) -> system::Exit {
         #[cfg(target_os = "linux")]
         // SAFETY: the thread is this one, and the name is a C string.
         unsafe {
             libc::pthread_setname_np(libc::pthread_self(), S::NAME.as_ptr())
         };
-        S::serve(index.addr());
+        S::serve(argument.addr());
         0 as system::Exit
     }
     // SAFETY: `run` takes its argument for a number.
-    unsafe { system::start(None, run::<S>, index as *mut c_void) }.is_some()
+    unsafe { system::start(None, run::<S>, argument as *mut c_void) }
 }
 
 type Entry = extern "system" fn(*mut c_void) -> system::Exit;
@@ -60,7 +56,10 @@ mod system {
 
     pub(super) type Exit = *mut c_void;
 
-    pub(super) struct Thread(libc::pthread_t);
+    pub(crate) struct Thread(libc::pthread_t);
+
+    // SAFETY: any thread may wait for another.
+    unsafe impl Send for Thread {}
 
     /// # Safety
     ///
@@ -89,7 +88,7 @@ mod system {
     }
 
     impl Thread {
-        pub(super) fn join(self) {
+        pub(crate) fn join(self) {
             // SAFETY: nobody else knows the thread, so joining it cannot fail.
             unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
         }
@@ -117,7 +116,10 @@ mod system {
 
     pub(super) type Exit = u32;
 
-    pub(super) struct Thread(*mut c_void);
+    pub(crate) struct Thread(*mut c_void);
+
+    // SAFETY: any thread may wait for another.
+    unsafe impl Send for Thread {}
 
     /// # Safety
     ///
@@ -135,7 +137,7 @@ mod system {
     }
 
     impl Thread {
-        pub(super) fn join(self) {
+        pub(crate) fn join(self) {
             // SAFETY: the handle is ours, and an endless wait for a thread cannot fail.
             unsafe {
                 WaitForSingleObject(self.0, INFINITE);

@@ -1,7 +1,7 @@
 //! Capturing work and replaying it.
 
 use cuda_safe::{Event, Graph, HostBuffer, Kind, driver, sys::driver as sys};
-use cuda_tests::owned::{Kernels, Outcome, Rig, assert_fails, assert_invalid};
+use cuda_tests::owned::{Busy, Kernels, Outcome, Rig, assert_fails, assert_invalid};
 
 fn a_graph_runs_only_when_launched_and_in_order_on_any_stream(rig: &Rig) -> Outcome {
     let (stream, kernels) = (rig.stream()?, Kernels::load(rig.device)?);
@@ -196,10 +196,37 @@ fn a_capture_is_noticed_however_other_code_reached_the_stream(rig: &Rig) -> Outc
     Ok(())
 }
 
+/// After a wait, a launch on the same stream notes its uses only once it is queued.
+fn a_replay_after_a_wait_is_ordered_with_other_streams(rig: &Rig) -> Outcome {
+    let (stream, other, kernels) = (rig.stream()?, rig.stream()?, Kernels::load(rig.device)?);
+    let (mut source, mut sum, mut copy) = (stream.zeros(1)?, stream.zeros(1)?, other.zeros(1)?);
+    let graph = Graph::capture(rig.device, |stream| {
+        stream.copy(&source, &mut sum)?;
+        kernels.increment(stream, &mut sum)
+    })?;
+    for round in 0..4 {
+        stream.fill(&mut source, round)?;
+        graph.launch(&stream)?;
+        stream.synchronize()?;
+        stream.fill(&mut sum, 99)?;
+        stream.synchronize()?;
+        let busy = Busy::on(&stream)?;
+        graph.launch(&stream)?;
+        if round % 2 == 0 {
+            other.fill(&mut source, 77)?;
+        }
+        other.copy(&sum, &mut copy)?;
+        drop(busy);
+        assert_eq!(other.download(&copy)?, [round + 1]);
+    }
+    Ok(())
+}
+
 pub fn scenarios() -> Vec<cuda_tests::Scenario> {
     cuda_tests::owned_scenarios![
         anywhere checked:
             a_graph_runs_only_when_launched_and_in_order_on_any_stream,
+            a_replay_after_a_wait_is_ordered_with_other_streams,
             a_graph_keeps_alive_what_it_uses,
             a_buffer_made_in_a_capture_is_zero_before_any_launch,
             branches_are_ordered_by_their_buffers_and_joined,

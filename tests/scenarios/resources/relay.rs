@@ -78,7 +78,10 @@ fn blocks_are_pinned_on_demand_and_within_the_limit(rig: &Rig) -> Outcome {
             relay_copies(&stream)?;
             let own = rig.stream()?;
             let busy = Busy::on(&own)?;
-            waiting.push((own.upload(&data[..10_000])?, busy));
+            // One that finds no block would wait for its stream.
+            if waiting.len() < most {
+                waiting.push((own.upload(&data[..100_000])?, busy));
+            }
         }
         assert_eq!(live_bytes(ResourceKind::PinnedMemory), most * BLOCK);
     }

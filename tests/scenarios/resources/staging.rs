@@ -63,6 +63,7 @@ fn every_byte_arrives_and_no_other_changes(rig: &Rig) -> Outcome {
     let largest = if on_mock() { 35_000_001 } else { 300_000_007 };
     let cases = [
         (1, STAGED_BYTES),
+        (7, (2 << 20) + 1),
         (3, 9_000_001),
         (8, largest),
         (usize::MAX, 33 << 20),
@@ -129,7 +130,7 @@ fn only_large_pageable_copies_are_staged_and_only_when_that_pays(rig: &Rig) -> O
             ..Limits::default()
         })
     };
-    let worth_a_ring = (128 << 20) / STAGED_BYTES;
+    let worth_a_ring = (128_usize << 20).div_ceil(STAGED_BYTES);
     for (threads, pinned_bytes) in [(0, usize::MAX), (2, 0)] {
         limit(threads, pinned_bytes)?;
         (0..worth_a_ring).for_each(|_| assert_eq!(upload(&data), Ok(false)));
@@ -148,25 +149,49 @@ fn only_large_pageable_copies_are_staged_and_only_when_that_pays(rig: &Rig) -> O
 }
 
 #[cfg(target_os = "linux")]
-fn copy_threads_are_capped_and_end_with_the_copy(rig: &Rig) -> Outcome {
-    let threads = || std::fs::read_dir("/proc/self/task").map_or(0, Iterator::count);
-    let (stream, data) = (rig.stream()?, vec![7_u8; 32 << 20]);
-    let mut buffer = stream.upload(&data)?;
-    stage_copies(rig.device, 3)?;
-    // One more is the thread that copies.
-    let (without_crew, mut most, mut sightings) = (threads() + 1, 0, 0);
-    cuda_tests::eventually("the whole crew has been seen", || {
-        thread::scope(|scope| {
-            let copier = scope.spawn(|| stream.copy(&data, &mut buffer).expect("it succeeds"));
-            while !copier.is_finished() {
-                most = most.max(threads());
-            }
+fn copy_threads_are_capped_and_end_with_a_trim(rig: &Rig) -> Outcome {
+    let expect = |count| {
+        let is_ours = |task: &std::fs::DirEntry| {
+            let name = std::fs::read_to_string(task.path().join("comm"));
+            name.is_ok_and(|name| name == "cuda-safe-copy\n")
+        };
+        let tasks = || std::fs::read_dir("/proc/self/task").expect("this is Linux");
+        cuda_tests::eventually(&format!("there are {count} copy threads"), || {
+            tasks().flatten().filter(is_ours).count() == count
         });
-        cuda_tests::eventually("the threads have ended", || threads() < without_crew);
-        sightings += usize::from(most >= without_crew + 3);
-        sightings == 3
-    });
-    assert_eq!(most, without_crew + 3);
+    };
+    let (stream, data) = (rig.stream()?, vec![7_u8; 32 << 20]);
+    let mut buffer = stream.zeros(data.len())?;
+    for threads in [5, 3] {
+        stage_copies(rig.device, threads)?;
+        expect(0);
+        (0..3).try_for_each(|_| stream.copy(&data, &mut buffer))?;
+        expect(threads);
+    }
+    rig.device.trim()?;
+    expect(0);
+    Ok(())
+}
+
+fn a_copy_is_not_held_up_by_one_that_waits_for_its_stream(rig: &Rig) -> Outcome {
+    let (held, free, data) = (rig.stream()?, rig.stream()?, pattern(1, STAGED_BYTES));
+    let (mut first, mut second) = (held.zeros(data.len())?, free.zeros(data.len())?);
+    stage_copies(rig.device, 2)?;
+    let busy = Busy::on(&held)?;
+    thread::scope(|scope| -> Outcome {
+        let waiting = scope.spawn(|| held.copy(&data, &mut first));
+        thread::sleep(Duration::from_millis(50));
+        let mut copy = || free.copy(&data, &mut second);
+        assert!(if on_mock() {
+            is_staged(copy)?
+        } else {
+            copy().is_ok()
+        });
+        assert!(!waiting.is_finished());
+        drop(busy);
+        Ok(waiting.join().expect("it does not panic")?)
+    })?;
+    assert!(held.download(&first)? == data && free.download(&second)? == data);
     Ok(())
 }
 
@@ -216,6 +241,7 @@ pub fn scenarios() -> Vec<Scenario> {
             every_byte_arrives_and_no_other_changes,
             a_staged_copy_is_ordered_with_other_streams,
             threads_may_copy_at_once,
+            a_copy_is_not_held_up_by_one_that_waits_for_its_stream,
             a_staged_copy_is_refused_in_a_capture_and_leaves_others_intact;
         mock checked:
             only_large_pageable_copies_are_staged_and_only_when_that_pays;
@@ -224,7 +250,7 @@ pub fn scenarios() -> Vec<Scenario> {
     scenarios.extend(fatal.into_iter().map(Scenario::unsanitized));
     #[cfg(target_os = "linux")]
     scenarios.extend(owned_scenarios![
-        anywhere checked: copy_threads_are_capped_and_end_with_the_copy
+        anywhere checked: copy_threads_are_capped_and_end_with_a_trim
     ]);
     #[cfg(unix)]
     scenarios.extend(owned_scenarios![

@@ -4,8 +4,8 @@ use cuda_safe::{Device, HostBuffer, Result, Stream, owned::Limits};
 
 use super::Rig;
 
-/// The smallest copy that is staged.
-pub const STAGED_BYTES: usize = 8 << 20;
+/// The smallest upload that is staged.
+pub const STAGED_BYTES: usize = 6 << 20;
 
 /// Leaves a block of `length` elements on the stream's shelf, and returns its address.
 pub fn shelve(stream: &Stream, length: usize) -> Result<*const u32> {
@@ -75,8 +75,8 @@ pub(super) fn reuse_pinned_memory(rig: &Rig) -> Result<()> {
 pub(super) fn overfill_the_outbox(rig: &Rig) -> Result<()> {
     let stream = rig.stream()?;
     let mut buffer = stream.zeros(60_000)?;
-    (0..5).try_for_each(|value| stream.copy(&[value; 60_000], &mut buffer))?;
-    assert!(stream.download(&buffer)? == [4_u8; 60_000]);
+    (0..18).try_for_each(|value| stream.copy(&[value; 60_000], &mut buffer))?;
+    assert!(stream.download(&buffer)? == [17_u8; 60_000]);
     Ok(())
 }
 
@@ -86,7 +86,7 @@ pub(super) fn stage_large_copies(rig: &Rig) -> Result<()> {
         return Ok(());
     }
     // Doubling is quick without optimisation too.
-    data.push(7_u8);
+    data.extend([7_u8; 3]);
     while data.len() < STAGED_BYTES {
         data.extend_from_within(..);
     }

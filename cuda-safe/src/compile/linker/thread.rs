@@ -12,7 +12,7 @@ use crate::Result;
 /// What `work` captures must be usable from another thread while this one waits.
 #[cfg(unix)]
 pub(super) unsafe fn run(work: &dyn Fn() -> Result<()>) -> Result<()> {
-    use crate::{Error, Kind, spawn::alongside};
+    use crate::{Error, Kind, spawn::with_stack};
 
     /// As much as a main thread has. The optimiser recurses deeply, and musl's default is tiny.
     const STACK_BYTES: usize = 8 << 20;
@@ -22,7 +22,7 @@ pub(super) unsafe fn run(work: &dyn Fn() -> Result<()>) -> Result<()> {
         &"the host has no room for the linker's thread",
     ));
     // SAFETY: the caller vouches for `work`, and this thread only waits.
-    unsafe { alongside(STACK_BYTES, &mut || result = work(), &mut || {}) };
+    unsafe { with_stack(STACK_BYTES, &mut || result = work()) };
     result
 }
 

@@ -107,7 +107,7 @@ pub(super) fn start() -> Result<()> {
     }
     let _starting = STARTING.lock();
     for index in STARTED.load(Ordering::Acquire)..THREADS {
-        if !spawn::for_good::<Helpers>(index) {
+        if spawn::start::<Helpers>(index).is_none() {
             return Err(Error::refused(
                 Kind::HostOutOfMemory,
                 &"a helper thread for futures could not be started: check the limits on threads and memory",

@@ -41,6 +41,7 @@ impl StreamWaits {
 }
 
 /// The stream must have been entered, and its device be the event's.
+#[inline]
 fn record_in_order(stream: &Stream, event: &Event) -> Result<Place> {
     let mut last = stream.timeline().waits.last.lock();
     // SAFETY: both handles are valid while their owners live.
@@ -76,6 +77,7 @@ unsafe impl Send for Loan {}
 unsafe impl Sync for Loan {}
 
 impl Record {
+    #[inline]
     fn end_loan(&mut self) {
         if let Some(loan) = self.loan.take().filter(|_| !is_forked()) {
             *loan.0.lock() = None;
@@ -98,6 +100,7 @@ impl EventWaits {
     }
 
     /// Records `event`, whose part this is. The stream must have been entered, and be of its device.
+    #[inline]
     pub(crate) fn record(&self, event: &Event, stream: &Stream) -> Result<()> {
         let captured = stream.timeline().is_captured_by_others()?;
         let mut record = self.record.lock();
@@ -108,12 +111,7 @@ impl EventWaits {
         record.place = Some(record_in_order(stream, event)?);
         record.captured = captured;
         if deserves_sleeper && !captured {
-            let stand_in = helpers::have_slept_on(&self.pace, || {
-                // Other code may record the raw handle again without our knowing.
-                let ending = Ending::LookAgain;
-                Target::end_of(stream, true).map(|target| Target { ending, ..target })
-            });
-            match stand_in.transpose() {
+            match self.new_stand_in(stream) {
                 Ok(signal) => record.stand_in = signal,
                 Err(error) => {
                     drop(record);
@@ -122,6 +120,16 @@ impl EventWaits {
             }
         }
         Ok(())
+    }
+
+    #[cold]
+    fn new_stand_in(&self, stream: &Stream) -> Result<Option<Shared<Signal<Report>>>> {
+        let stand_in = helpers::have_slept_on(&self.pace, || {
+            // Other code may record the raw handle again without our knowing.
+            let ending = Ending::LookAgain;
+            Target::end_of(stream, true).map(|target| Target { ending, ..target })
+        });
+        stand_in.transpose()
     }
 
     pub(super) fn take_stand_in(&self) -> Option<Shared<Signal<Report>>> {

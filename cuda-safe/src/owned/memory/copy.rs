@@ -130,7 +130,7 @@ impl Route<'_> {
             (End::Buffer(_), End::Buffer(_)) => stream.queue(&accesses, work),
             _ => {
                 let _entered = pageable::enter(stream)?;
-                pageable::borrowing_host(stream, &accesses, work)
+                pageable::borrowing_host(stream, &accesses, &mut |raw| work(raw))
             }
         }
     }

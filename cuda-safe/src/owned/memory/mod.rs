@@ -1,6 +1,8 @@
 //! Memory: buffers and views of them, where it comes from, and copying and filling it.
 
 pub(crate) mod copy;
+#[cfg(feature = "std")]
+mod crew;
 pub(crate) mod default_resource;
 pub(crate) mod device_buffer;
 mod fill;
@@ -9,6 +11,8 @@ pub(crate) mod host_buffer;
 pub(crate) mod host_memory;
 pub(crate) mod outbox;
 mod pageable;
+#[cfg(feature = "std")]
+mod pipeline;
 pub(crate) mod pool;
 mod relay;
 pub(crate) mod resource;

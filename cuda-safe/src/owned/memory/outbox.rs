@@ -24,7 +24,7 @@ use crate::{
 
 /// Up to this size the driver queues a copy of pageable memory without waiting itself.
 pub(super) const LARGEST_UPLOAD: usize = 64 << 10;
-const OUTBOX_BYTES: usize = 4 * LARGEST_UPLOAD;
+const OUTBOX_BYTES: usize = 16 * LARGEST_UPLOAD;
 
 /// A stream's memory for small uploads, which is filled from the start.
 pub(crate) struct Outbox {

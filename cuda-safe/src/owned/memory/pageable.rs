@@ -1,8 +1,6 @@
 //! Every copy to or from a plain slice. The slice is only borrowed, so each ends with a wait,
 //! apart from an upload whose bytes the [`relay`] or the [`outbox`] sets aside.
 
-#[cfg(feature = "std")]
-use super::staging::Staging;
 use super::{host_buffer::HostBuffer, outbox, relay, view::Span};
 use crate::{
     Kind, Result, driver,
@@ -37,8 +35,13 @@ pub(super) unsafe fn copy(
         // SAFETY: the sizes are equal, and within the limit.
         return unsafe { outbox::upload(stream, slice, span) };
     }
+    #[cfg(feature = "std")]
+    // SAFETY: the contract is the same.
+    if unsafe { super::staging::copy(stream, span, slice, upload) }? {
+        return Ok(());
+    }
     // SAFETY: the span is declared, and the slice is borrowed until the copy has finished.
-    let in_one_call = |raw| unsafe {
+    let mut in_one_call = |raw| unsafe {
         match (upload, span.tracked.is_on_host()) {
             (true, true) => driver::memcpy_async(address, slice as u64, bytes, raw),
             (true, false) => driver::memcpy_htod_async(address, slice.cast(), bytes, raw),
@@ -46,17 +49,7 @@ pub(super) unsafe fn copy(
             (false, false) => driver::memcpy_dtoh_async(slice.cast(), address, bytes, raw),
         }
     };
-    #[cfg(feature = "std")]
-    if let Some(staging) = Staging::new(span, slice)? {
-        return borrowing_host(stream, &[span.access(upload), staging.access()], &|raw| {
-            // SAFETY: as above, and the staging memory is declared too.
-            match unsafe { staging.copy(raw, span, slice, upload) }? {
-                true => Ok(()),
-                false => in_one_call(raw),
-            }
-        });
-    }
-    borrowing_host(stream, &[span.access(upload)], &in_one_call)
+    borrowing_host(stream, &[span.access(upload)], &mut in_one_call)
 }
 
 /// Pinned and managed memory is copied at full speed as it is.
@@ -98,7 +91,7 @@ pub(super) fn enter(stream: &Stream) -> Result<(Relaxed, DeviceGuard)> {
 pub(super) fn borrowing_host(
     stream: &Stream,
     accesses: &[Access<'_>],
-    work: &dyn Fn(CUstream) -> Result<()>,
+    work: &mut dyn FnMut(CUstream) -> Result<()>,
 ) -> Result<()> {
     let last_resort = WaitForDevice;
     let queued = stream.run(&Accesses::of(accesses), work);

@@ -8,6 +8,7 @@ use core::mem::ManuallyDrop;
 
 use super::{
     host_buffer::HostBuffer,
+    outbox,
     pageable::{self, is_pageable},
     view::Span,
 };
@@ -18,10 +19,13 @@ use crate::{
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 pub(super) const MOST_BLOCKS: usize = 8;
-/// Below this, the driver puts the bytes among its commands, which is quicker.
-const SMALLEST_UPLOAD: usize = 8 << 10;
+/// The driver puts an [`outbox`]'s bytes among its commands. That is quicker to queue, and below this
+/// size quicker to finish too.
+const SMALLEST_AWAITED_UPLOAD: usize = 32 << 10;
 /// An upload is sent in up to four parts, so that the device starts while the host still copies.
-const SMALLEST_PART: usize = 64 << 10;
+/// That gains less if the host does not wait for it.
+const SMALLEST_AWAITED_PART: usize = 96 << 10;
+const SMALLEST_PART: usize = 384 << 10;
 /// A block is pinned once the copies that found none have lost about as many microseconds.
 const WORTH_A_BLOCK: usize = 512;
 const BYTES_PER_LOST_MICROSECOND: usize = 32 << 10;
@@ -41,21 +45,22 @@ struct Claim(ManuallyDrop<HostBuffer<u8>>);
 
 impl Claim {
     /// A block that no work uses, if the device has one or a new one is worth it.
-    fn new(device: Device, bytes: usize) -> Result<Option<Self>> {
+    fn new(device: Device, bytes: usize, was_awaited: bool) -> Result<Option<Self>> {
         let shared = &device.reuse().relay;
-        let mut relay = shared.lock();
-        // The newest is likely to be in the cache, and the oldest to be free.
-        if let Some(newest) = relay.blocks.last() {
-            let is_idle = newest.history().is_known_idle();
-            let index = if is_idle { relay.blocks.len() - 1 } else { 0 };
+        // A recent block is likely to be in the cache, and the oldest to be free.
+        for age in [if was_awaited { 1 } else { 2 }, MOST_BLOCKS] {
+            let mut relay = shared.lock();
+            if relay.blocks.is_empty() {
+                break;
+            }
+            let index = relay.blocks.len().saturating_sub(age);
             let claim = Self(ManuallyDrop::new(relay.blocks.remove(index)));
             drop(relay);
-            if is_idle || claim.0.history().poll()? {
+            if claim.0.history().poll()? {
                 return Ok(Some(claim));
             }
-            drop(claim);
-            relay = shared.lock();
         }
+        let mut relay = shared.lock();
         if relay.count >= device.reuse().relay_blocks() {
             return Ok(None);
         }
@@ -102,6 +107,13 @@ pub(super) fn empty(device: Device) {
     }
 }
 
+/// Whether the device's last relayed copy is known to have finished. A program that waited for that
+/// is likely to wait for the next.
+fn was_awaited(device: Device) -> bool {
+    let relay = device.reuse().relay.lock();
+    (relay.blocks.last()).is_none_or(|newest| newest.history().is_known_idle())
+}
+
 /// Does what [`pageable::copy`] does, or returns false with nothing done. It needs
 /// [`pageable::enter`].
 ///
@@ -115,22 +127,33 @@ pub(super) unsafe fn copy(
     upload: bool,
 ) -> Result<bool> {
     let Span { address, bytes, .. } = span;
-    if bytes > BLOCK_BYTES || (upload && bytes < SMALLEST_UPLOAD) || span.tracked.is_on_host() {
+    if bytes > BLOCK_BYTES
+        || (upload && bytes < SMALLEST_AWAITED_UPLOAD)
+        || span.tracked.is_on_host()
+    {
         return Ok(false);
     }
-    if bytes > SMALLEST_PART && !is_pageable(slice)? {
+    let was_awaited = was_awaited(stream.device());
+    let is_awaited = was_awaited || !upload;
+    let is_small = bytes <= outbox::LARGEST_UPLOAD;
+    if (is_small && !is_awaited) || (!is_small && !is_pageable(slice)?) {
         return Ok(false);
     }
-    let Some(claim) = Claim::new(stream.device(), bytes)? else {
+    let Some(claim) = Claim::new(stream.device(), bytes, was_awaited)? else {
         return Ok(false);
     };
     let block = claim.0.as_host_ptr();
-    let accesses = [span.access(upload), claim.0.view().span().access(true)];
+    let own = claim.0.view().span().access(true);
+    let (own, smallest_part) = match is_awaited {
+        true => (own.awaited(), SMALLEST_AWAITED_PART),
+        false => (own, SMALLEST_PART),
+    };
+    let accesses = [span.access(upload), own];
     // SAFETY: the block is this thread's, unused and large enough. It and the span are declared, and
     // a download's bytes are taken only after a wait that succeeded.
     unsafe {
         if upload {
-            let part = bytes.div_ceil((bytes / SMALLEST_PART).clamp(1, 4));
+            let part = bytes.div_ceil((bytes / smallest_part).clamp(1, 4));
             stream.run(&Accesses::of(&accesses), |raw| {
                 (0..bytes).step_by(part).try_for_each(|start| {
                     let (copy, bytes) = (block.add(start), part.min(bytes - start));

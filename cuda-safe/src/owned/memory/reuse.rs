@@ -19,7 +19,7 @@ pub struct Limits {
     pub device_bytes: usize,
     /// Pinned memory that is kept for reuse. The default is 128 MiB.
     pub pinned_bytes: usize,
-    /// Threads that a large copy to or from a slice may start, of which at most 16 are used. The
+    /// Threads for large copies to or from a slice, of which at most 16 are used. The
     /// default is half the cores, up to 8, and none with fewer than four cores or without `std`.
     pub copy_threads: usize,
 }
@@ -56,7 +56,7 @@ pub(crate) struct Reuse {
     pub(super) relay: Lock<relay::Relay>,
     pub(super) spare_pools: Lock<Option<Box<pool::Spare>>>,
     #[cfg(feature = "std")]
-    pub(super) staging: Lock<super::staging::Demand>,
+    pub(super) stage: Lock<super::staging::Stage>,
 }
 
 impl Reuse {
@@ -71,7 +71,7 @@ impl Reuse {
             relay: Lock::new(Default::default()),
             spare_pools: Lock::new(None),
             #[cfg(feature = "std")]
-            staging: Lock::new(Default::default()),
+            stage: Lock::new(Default::default()),
         }
     }
 
@@ -117,13 +117,15 @@ impl Device {
         self.trim()
     }
 
-    /// Gives back the device and pinned memory that is kept for reuse. It waits for work that uses
-    /// dropped objects.
+    /// Gives back the device and pinned memory that is kept for reuse, and ends the copy threads. It
+    /// waits for work that uses dropped objects.
     pub fn trim(self) -> Result<()> {
         let _current = self.enter()?;
         let _relaxed = context::Relaxed::enter()?;
         shelf::empty_all(self);
         relay::empty(self);
+        #[cfg(feature = "std")]
+        super::staging::dismiss_crew(self);
         release::collect_waiting(self);
         host_memory::trim(self);
         self.default_resource().trim(self)

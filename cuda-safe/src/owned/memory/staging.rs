@@ -1,36 +1,30 @@
-//! Large copies between a slice and the device, through a ring of pinned chunks.
-//!
-//! The driver does the same on one thread, and is then as slow as that thread's `memcpy`. Here a
-//! crew of threads moves the host's bytes, and the caller's thread alone calls CUDA.
+//! Which copies between a slice and the device go through a [`Pipeline`], and when.
 
-use core::{
-    ptr,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
-};
+use core::time::Duration;
+use std::time::Instant;
 
 use super::{
-    host_buffer::HostBuffer,
+    crew::{Crew, MOST_THREADS},
     host_memory,
-    pageable::{is_pageable, pin_if_possible},
+    pageable::{borrowing_host, is_pageable, pin_if_possible},
+    pipeline::{MOST_SLOTS, Pipeline, RING_BYTES},
     view::Span,
 };
 use crate::{
-    Result, driver,
-    owned::{Access, Device, Event, lock::Patience},
-    spawn::alongside,
-    sys::driver::CUstream,
+    Result,
+    owned::{Device, Event, Stream, lock::Patience},
 };
 
-/// Below this, starting threads costs more than they save.
-const SMALLEST_COPY: usize = 8 << 20;
-const RING_BYTES: usize = 32 << 20;
-const LARGEST_CHUNK: usize = 2 << 20;
+/// Below these the driver is as quick, since its one thread works within its cache.
+const SMALLEST_UPLOAD: usize = 6 << 20;
+const SMALLEST_DOWNLOAD: usize = 2 << 20;
+const BYTES_PER_THREAD: usize = 256 << 10;
 /// Pinning the ring takes about as long as the driver takes to copy this much. So it is put off
 /// until copies of this total have asked for it, and a program with few of them never pays.
 const WORTH_A_RING: usize = 128 << 20;
-const MOST_THREADS: usize = 16;
-const MOST_SLOTS: usize = 2 * MOST_THREADS;
-const STACK_BYTES: usize = 1 << 20;
+const DRIVER_BYTES_PER_NANOSECOND: usize = 8;
+/// A copy lets this many others go first.
+const MOST_HANDOVERS: usize = 32;
 
 pub(super) fn default_threads() -> usize {
     // On Linux, `std` reads files to answer this, and would abort for lack of memory.
@@ -66,253 +60,124 @@ pub(super) fn prefer_huge_pages(start: *mut u8, bytes: usize) {
     let _ = (start, bytes);
 }
 
-/// What a device's large copies have asked for.
+/// What a device's large copies share. One at a time is staged, which bounds the threads and the
+/// pinned memory.
 #[derive(Default)]
-pub(super) struct Demand {
-    /// One copy at a time is staged, which bounds the threads and the pinned memory.
-    claimed: bool,
+pub(super) struct Stage {
+    /// The size of the copy that has the crew, or zero.
+    busy_with: usize,
+    claims: usize,
+    crew: Option<Crew>,
     bytes_without_a_ring: usize,
 }
 
-struct Claim(Device);
+/// Ends the device's copy threads, unless a copy is using them.
+pub(super) fn dismiss_crew(device: Device) {
+    let _crew = device.reuse().stage.lock().crew.take();
+}
+
+fn is_worth_a_ring(device: Device, bytes: usize) -> bool {
+    let is_kept = host_memory::is_kept(device, RING_BYTES);
+    let mut stage = device.reuse().stage.lock();
+    stage.bytes_without_a_ring += bytes;
+    is_kept || stage.busy_with > 0 || stage.bytes_without_a_ring >= WORTH_A_RING
+}
+
+struct Claim(Device, Option<Crew>);
 
 impl Claim {
+    /// The driver's own copies hold each other up, so it pays to wait for a copy of a like size. No
+    /// one of them is waited for longer than the driver would take.
     fn new(device: Device, bytes: usize) -> Option<Self> {
-        let has_ring = host_memory::is_kept(device, RING_BYTES);
-        let mut demand = device.reuse().staging.lock();
-        if demand.claimed {
-            return None;
+        let limit = Duration::from_nanos((bytes / DRIVER_BYTES_PER_NANOSECOND) as u64);
+        let (mut handovers, mut patience) = (0, Patience::default());
+        let mut holder = None::<(usize, Instant)>;
+        loop {
+            let mut stage = device.reuse().stage.lock();
+            if stage.busy_with == 0 {
+                (stage.busy_with, stage.bytes_without_a_ring) = (bytes, 0);
+                stage.claims = stage.claims.wrapping_add(1);
+                return Some(Self(device, stage.crew.take()));
+            }
+            handovers += usize::from(holder.take_if(|it| it.0 != stage.claims).is_some());
+            let (_, since) = holder.get_or_insert_with(|| (stage.claims, Instant::now()));
+            if stage.busy_with / 2 > bytes || since.elapsed() > limit || handovers > MOST_HANDOVERS
+            {
+                return None;
+            }
+            drop(stage);
+            patience.pause();
         }
-        demand.bytes_without_a_ring += bytes;
-        if !has_ring && demand.bytes_without_a_ring < WORTH_A_RING {
-            return None;
-        }
-        (demand.claimed, demand.bytes_without_a_ring) = (true, 0);
-        Some(Self(device))
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.0.reuse().staging.lock().claimed = false;
+        let Self(device, crew) = self;
+        let mut stage = device.reuse().stage.lock();
+        // The limit may have been lowered meanwhile.
+        stage.crew = crew.take_if(|crew| crew.size() <= device.limits().copy_threads);
+        stage.busy_with = 0;
     }
 }
 
-/// What one staged copy needs.
-pub(super) struct Staging {
-    ring: HostBuffer<u8>,
-    /// One for each slot of the ring, recorded after the slot's last transfer.
-    events: [Option<Event>; MOST_SLOTS],
-    threads: usize,
-    _claim: Claim,
-}
-
-impl Staging {
-    /// Returns `None` if the driver's own copy is the better one, or the only one allowed. It needs
-    /// [`enter`](super::pageable::enter).
-    pub(super) fn new(span: Span<'_>, slice: *mut u8) -> Result<Option<Self>> {
-        let (device, limits) = (span.tracked.device, span.tracked.device.limits());
-        if span.bytes < SMALLEST_COPY
-            || span.tracked.is_on_host()
-            || limits.copy_threads == 0
-            || device.reuse().kept_pinned_limit() < RING_BYTES
-        {
-            return Ok(None);
-        }
-        if !is_pageable(slice)? {
-            return Ok(None);
-        }
-        let Some(_claim) = Claim::new(device, span.bytes) else {
-            return Ok(None);
-        };
-        let Some(ring) = pin_if_possible(device, RING_BYTES)? else {
-            return Ok(None);
-        };
-        let threads = limits.copy_threads.min(span.bytes / LARGEST_CHUNK);
-        let threads = threads.clamp(1, MOST_THREADS);
-        let mut events = [const { None }; MOST_SLOTS];
-        for event in events.iter_mut().take(2 * threads) {
-            *event = Some(Event::new(device)?);
-        }
-        Ok(Some(Self {
-            ring,
-            events,
-            threads,
-            _claim,
-        }))
-    }
-
-    pub(super) fn access(&self) -> Access<'_> {
-        self.ring.view().span().access(true)
-    }
-
-    /// Copies, and returns false with nothing done if no thread could be started.
-    ///
-    /// # Safety
-    ///
-    /// The span and [`Self::access`] must be declared for `stream`, whose device must be current.
-    /// `slice` must have the span's size, and be writable unless this is an upload.
-    pub(super) unsafe fn copy(
-        &self,
-        stream: CUstream,
-        span: Span<'_>,
-        slice: *mut u8,
-        upload: bool,
-    ) -> Result<bool> {
-        // SAFETY: the caller's stream. Waiting here keeps the crew from idling behind its work.
-        unsafe { driver::stream_synchronize(stream) }?;
-        let slots = self.events.iter().flatten().count();
-        // With fewer than two laps of the ring, the two steps would hardly overlap.
-        let chunk_bytes = (RING_BYTES / slots).min(span.bytes / (2 * slots));
-        let chunk_bytes = chunk_bytes.min(LARGEST_CHUNK) / 4096 * 4096;
-        let pipeline = Pipeline {
-            upload,
-            slice,
-            ring: self.ring.as_host_ptr(),
-            bytes: span.bytes,
-            chunk_bytes,
-            chunks: span.bytes.div_ceil(chunk_bytes),
-            slots,
-            next: AtomicUsize::new(0),
-            transferred: AtomicUsize::new(0),
-            moved: [const { AtomicUsize::new(0) }; MOST_SLOTS],
-            failed: AtomicBool::new(false),
-        };
-        let mut result = Ok(false);
-        // SAFETY: the pipeline's counters give each chunk to one thread or transfer at a time, and
-        // nothing in it panics or calls the error hook.
-        unsafe {
-            alongside(
-                STACK_BYTES,
-                &mut || pipeline.crew(self.threads),
-                &mut || {
-                    result = pipeline
-                        .transfer(stream, span.address, &self.events)
-                        .map(|()| true);
-                    pipeline.failed.store(result.is_err(), Ordering::Relaxed);
-                },
-            )
-        };
-        result
-    }
-}
-
-/// Each chunk passes through slot `chunk % slots` in two steps: it is *moved* by the crew and
-/// *transferred* by the device. An upload moves first, and a download transfers first. A chunk's
-/// second step waits for its first, and its first for the second of the slot's previous chunk.
-struct Pipeline {
-    upload: bool,
+/// Does what [`pageable::copy`](super::pageable::copy) does, or returns false if the driver's own
+/// copy is the better one or the only one possible. It needs [`enter`](super::pageable::enter).
+///
+/// # Safety
+///
+/// As for that.
+pub(super) unsafe fn copy(
+    stream: &Stream,
+    span: Span<'_>,
     slice: *mut u8,
-    ring: *mut u8,
-    bytes: usize,
-    chunk_bytes: usize,
-    chunks: usize,
-    slots: usize,
-    /// The first chunk that none of the crew has taken.
-    next: AtomicUsize,
-    /// How many chunks have been transferred, which happens in order.
-    transferred: AtomicUsize,
-    /// For each slot, one more than the last chunk that was moved.
-    moved: [AtomicUsize; MOST_SLOTS],
-    failed: AtomicBool,
-}
-
-impl Pipeline {
-    /// A chunk's slot, its offset in the copy, and its size.
-    fn place(&self, chunk: usize) -> (*mut u8, usize, usize) {
-        let slot = self
-            .ring
-            .wrapping_add(chunk % self.slots * self.chunk_bytes);
-        let offset = chunk * self.chunk_bytes;
-        (slot, offset, self.chunk_bytes.min(self.bytes - offset))
-    }
-
-    /// Whether a step may begin, given the count of the other kind of step.
-    fn may_begin(&self, chunk: usize, is_first_step: bool, others: &AtomicUsize) -> bool {
-        let lead = if is_first_step { self.slots } else { 0 };
-        chunk < others.load(Ordering::Acquire) + lead
-    }
-
-    /// Moves chunks on this many threads, or as many as can be started, until none is left.
-    ///
-    /// # Safety
-    ///
-    /// The pointers must be as [`Staging::copy`] says.
-    unsafe fn crew(&self, threads: usize) {
-        let half = threads / 2;
-        // SAFETY: as in `Staging::copy`.
-        let split = || unsafe {
-            let (there, here) = (&mut || self.crew(half), &mut || self.crew(threads - half));
-            alongside(STACK_BYTES, there, here)
-        };
-        if half > 0 && split() {
-            return;
+    upload: bool,
+) -> Result<bool> {
+    let (device, bytes) = (stream.device(), span.bytes);
+    let threads = device.limits().copy_threads;
+    let threads = threads.min(bytes / BYTES_PER_THREAD).min(MOST_THREADS);
+    if bytes
+        < if upload {
+            SMALLEST_UPLOAD
+        } else {
+            SMALLEST_DOWNLOAD
         }
-        loop {
-            let (chunk, mut patience) = (
-                self.next.fetch_add(1, Ordering::Relaxed),
-                Patience::default(),
-            );
-            if chunk >= self.chunks {
-                return;
-            }
-            while !self.may_begin(chunk, self.upload, &self.transferred) {
-                if self.failed.load(Ordering::Relaxed) {
-                    return;
-                }
-                patience.pause();
-            }
-            let (slot, offset, bytes) = self.place(chunk);
-            let part = self.slice.wrapping_add(offset);
-            let (from, to) = if self.upload {
-                (part, slot)
-            } else {
-                (slot, part)
-            };
-            // SAFETY: both ranges are in bounds, and are this thread's until the store below.
-            unsafe { ptr::copy_nonoverlapping(from, to, bytes) };
-            self.moved[chunk % self.slots].store(chunk + 1, Ordering::Release);
-        }
+        || span.tracked.is_on_host()
+        || threads == 0
+        || device.reuse().kept_pinned_limit() < RING_BYTES
+        || !is_pageable(slice)?
+        || !is_worth_a_ring(device, bytes)
+    {
+        return Ok(false);
     }
-
-    /// Queues each chunk's transfer when it may begin, and tells the crew when it has finished.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Staging::copy`], with the span's address.
-    unsafe fn transfer(
-        &self,
-        stream: CUstream,
-        address: u64,
-        events: &[Option<Event>],
-    ) -> Result<()> {
-        let event = |chunk: usize| match events.get(chunk % self.slots) {
-            Some(Some(event)) => event.as_raw(),
-            _ => ptr::null_mut(),
-        };
-        let (mut queued, mut finished, mut patience) = (0, 0, Patience::default());
-        while finished < self.chunks {
-            let moved = &self.moved[queued % self.slots];
-            // SAFETY: the ranges are in bounds, and the crew leaves the slot alone until it is told.
-            unsafe {
-                if queued < self.chunks && self.may_begin(queued, !self.upload, moved) {
-                    let (slot, offset, bytes) = self.place(queued);
-                    let part = address + offset as u64;
-                    if self.upload {
-                        driver::memcpy_htod_async(part, slot.cast(), bytes, stream)?;
-                    } else {
-                        driver::memcpy_dtoh_async(slot.cast(), part, bytes, stream)?;
-                    }
-                    driver::event_record(event(queued), stream)?;
-                    (queued, patience) = (queued + 1, Patience::default());
-                } else if finished < queued && driver::event_query(event(finished))? {
-                    (finished, patience) = (finished + 1, Patience::default());
-                    self.transferred.store(finished, Ordering::Release);
-                } else {
-                    patience.pause();
-                }
-            }
-        }
-        Ok(())
+    // The crew must not idle, and keep other copies waiting, behind this one's earlier work.
+    borrowing_host(stream, &[span.access(upload)], &mut |_| Ok(()))?;
+    let Some(mut claim) = Claim::new(device, bytes) else {
+        return Ok(false);
+    };
+    let Some(ring) = pin_if_possible(device, RING_BYTES)? else {
+        return Ok(false);
+    };
+    let crew = claim.1.take().map_or_else(Crew::new, Ok)?;
+    let crew = claim.1.insert(crew);
+    crew.hire(threads);
+    let slots = 2 * threads.min(crew.size());
+    if slots == 0 {
+        return Ok(false);
     }
+    // Each is recorded after its slot's last transfer.
+    let mut events = [const { None }; MOST_SLOTS];
+    for event in events.iter_mut().take(slots) {
+        *event = Some(Event::new(device)?);
+    }
+    let pipeline = Pipeline::new(slice, ring.as_host_ptr(), bytes, slots, upload);
+    let accesses = [
+        span.access(upload),
+        ring.view().span().access(true).awaited(),
+    ];
+    // SAFETY: both are declared, the crew has a thread, and the caller vouches for the slice.
+    borrowing_host(stream, &accesses, &mut |raw| unsafe {
+        pipeline.run(crew, raw, span.address, &events)
+    })?;
+    Ok(true)
 }

@@ -7,7 +7,7 @@ use core::{
 };
 
 use super::{
-    timeline::{Epoch, NEVER, Timeline},
+    timeline::{Epoch, NEVER, Timeline, is_same_run},
     turn::Turns,
 };
 use crate::{
@@ -116,11 +116,10 @@ impl Uses {
         epoch
     }
 
-    /// Notes a use without ordering it after the others.
-    pub(crate) fn add(&mut self, timeline: &Shared<Timeline>, write: bool) -> Result<()> {
+    /// Notes a use without ordering it after the others, and returns its epoch.
+    pub(crate) fn add(&mut self, timeline: &Shared<Timeline>, write: bool) -> Result<Epoch> {
         self.make_room(timeline)?;
-        self.note(timeline, write, false);
-        Ok(())
+        Ok(self.note(timeline, write, false))
     }
 
     /// Orders `timeline` after the uses that conflict with a new one, and notes that. Returns its
@@ -210,32 +209,51 @@ impl History {
     /// The fast path: whether a use in `epoch` needs nothing done.
     #[inline]
     pub(crate) fn is_ready(&self, epoch: Epoch, write: bool) -> bool {
+        self.ready_in(write) == epoch
+    }
+
+    /// Whether a use in `epoch` is known to need no ordering, though it may not be on record.
+    #[inline]
+    pub(crate) fn was_ready(&self, epoch: Epoch, write: bool) -> bool {
+        is_same_run(self.ready_in(write), epoch)
+    }
+
+    #[inline]
+    fn ready_in(&self, write: bool) -> Epoch {
         let stamp = if write {
             &self.writable
         } else {
             &self.readable
         };
-        stamp.load(Ordering::Acquire) == epoch
+        stamp.load(Ordering::Acquire)
     }
 
     /// [`Uses::order`]. Returns whether the stream had to wait.
     pub(crate) fn order(&self, timeline: &Shared<Timeline>, write: bool) -> Result<bool> {
         let mut state = self.state.lock();
         let (epoch, waited) = state.uses.order(timeline, write)?;
-        if write || !self.is_ready(epoch, true) {
+        self.stamp(epoch, write);
+        Ok(waited)
+    }
+
+    /// Notes that a use in `epoch` is in order and on record. The state must be locked.
+    fn stamp(&self, epoch: Epoch, write: bool) {
+        if write || !self.was_ready(epoch, true) {
             let writable = if write { epoch } else { NEVER };
             self.writable.store(writable, Ordering::Release);
         }
         self.readable.store(epoch, Ordering::Release);
-        Ok(waited)
     }
 
     /// [`Uses::add`].
     pub(crate) fn add(&self, timeline: &Shared<Timeline>, write: bool) -> Result<()> {
         let mut state = self.state.lock();
-        self.readable.store(NEVER, Ordering::Release);
-        self.writable.store(NEVER, Ordering::Release);
-        state.uses.add(timeline, write)
+        let added = state.uses.add(timeline, write);
+        match added {
+            Ok(epoch) if self.was_ready(epoch, write) => self.stamp(epoch, write),
+            _ => self.stamp(NEVER, true),
+        }
+        added.map(drop)
     }
 
     pub(crate) fn take_uses(&mut self) -> Uses {

@@ -118,7 +118,7 @@ impl InProgress<'_> {
             if Shared::same(&it.tracked, tracked) {
                 it.written |= write;
                 if again {
-                    return it.uses.add(timeline, write).map(|()| false);
+                    return it.uses.add(timeline, write).map(|_| false);
                 }
                 return Ok(it.uses.order(timeline, write)?.1);
             }

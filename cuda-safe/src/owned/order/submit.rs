@@ -21,6 +21,7 @@ pub struct Access<'a> {
     tracked: Option<&'a Shared<Tracked>>,
     write: bool,
     any_device: bool,
+    awaited: bool,
 }
 
 impl<'a> Access<'a> {
@@ -29,6 +30,7 @@ impl<'a> Access<'a> {
         tracked: None,
         write: false,
         any_device: false,
+        awaited: false,
     };
 
     #[inline]
@@ -36,7 +38,7 @@ impl<'a> Access<'a> {
         Self {
             tracked: Some(tracked),
             write,
-            any_device: false,
+            ..Self::NONE
         }
     }
 
@@ -44,6 +46,14 @@ impl<'a> Access<'a> {
     pub(crate) fn on_any_device(self) -> Self {
         Self {
             any_device: true,
+            ..self
+        }
+    }
+
+    /// For host memory that needs no mark, since the whole stream is likely to be waited for next.
+    pub(crate) fn awaited(self) -> Self {
+        Self {
+            awaited: true,
             ..self
         }
     }
@@ -130,6 +140,7 @@ impl Stream {
             accesses,
             began_in: self.timeline().epoch(),
             wants_mark: false,
+            is_noted_late: false,
             recording: None,
             turn: None,
         };
@@ -161,6 +172,10 @@ impl<'a> Accesses<'a> {
         }
     }
 
+    fn is_graph(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
     /// Visits each until one gives false.
     #[inline]
     pub(super) fn all(&self, mut visit: impl FnMut(Access<'a>) -> bool) -> bool {
@@ -187,6 +202,7 @@ struct Submission<'a> {
     /// Someone else is likely to wait for just this work: it is part of an exchange between
     /// streams, or with the host. Without a mark they would wait for later work as well.
     wants_mark: bool,
+    is_noted_late: bool,
     recording: Option<InProgress<'a>>,
     turn: Option<Turn<'a>>,
 }
@@ -196,7 +212,7 @@ impl Drop for Submission<'_> {
     fn drop(&mut self) {
         let timeline = self.stream.timeline();
         timeline.note_caller();
-        if self.wants_mark || timeline.epoch() != self.began_in {
+        if self.wants_mark || self.is_noted_late || timeline.epoch() != self.began_in {
             self.finish();
         }
     }
@@ -226,7 +242,7 @@ impl Submission<'_> {
             return;
         }
         let timeline = self.stream.timeline();
-        if timeline.epoch() != self.began_in {
+        if self.is_noted_late || timeline.epoch() != self.began_in {
             self.accesses.for_each(|it| self.note_again(it));
         }
         if self.wants_mark {
@@ -252,15 +268,24 @@ impl Submission<'_> {
             self.wants_mark |= recording.keep(tracked, timeline, access.write, false)?;
             return Ok(());
         }
-        self.wants_mark |= tracked.is_on_host();
-        if !tracked.history.is_ready(epoch, access.write) {
-            self.wants_mark |= tracked.history.order(timeline, access.write)?;
+        self.wants_mark |= tracked.is_on_host() && !access.awaited;
+        if tracked.history.is_ready(epoch, access.write) {
+            return Ok(());
         }
+        // A graph may have hundreds of buffers. Those that only need their record brought up to
+        // date get that while it runs. Its turn keeps all others off until then.
+        if self.accesses.is_graph()
+            && !tracked.is_on_host()
+            && tracked.history.was_ready(epoch, access.write)
+        {
+            self.is_noted_late = true;
+            return Ok(());
+        }
+        self.wants_mark |= tracked.history.order(timeline, access.write)?;
         Ok(())
     }
 
-    /// The epoch ended while the work was being queued, so the work may belong to the next one.
-    #[cold]
+    /// Moves the use to the epoch that is current now, after the work was queued.
     fn note_again(&self, access: Access<'_>) {
         let Some(tracked) = access.tracked else {
             return;

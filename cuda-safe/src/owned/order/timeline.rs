@@ -33,6 +33,12 @@ fn new_run() -> Epoch {
     NEXT.fetch_add(RUN, Ordering::Relaxed)
 }
 
+/// Whether both are certainly of one stream. It is false for some that are.
+#[inline]
+pub(crate) fn is_same_run(first: Epoch, second: Epoch) -> bool {
+    first / RUN == second / RUN
+}
+
 /// How many marks a stream remembers. Waiting for older work uses the oldest, which waits longer.
 const MARKS: usize = 16;
 
