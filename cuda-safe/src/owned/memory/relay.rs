@@ -8,7 +8,6 @@ use core::mem::ManuallyDrop;
 
 use super::{
     host_buffer::HostBuffer,
-    outbox,
     pageable::{self, is_pageable},
     view::Span,
 };
@@ -19,13 +18,12 @@ use crate::{
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 pub(super) const MOST_BLOCKS: usize = 8;
-/// The driver puts an [`outbox`]'s bytes among its commands. That is quicker to queue, and below this
-/// size quicker to finish too.
-const SMALLEST_AWAITED_UPLOAD: usize = 32 << 10;
+/// Below this, the driver puts the bytes among its commands, which is quicker.
+const SMALLEST_UPLOAD: usize = 32 << 10;
 /// An upload is sent in up to four parts, so that the device starts while the host still copies.
 /// That gains less if the host does not wait for it.
 const SMALLEST_AWAITED_PART: usize = 96 << 10;
-const SMALLEST_PART: usize = 384 << 10;
+const SMALLEST_PART: usize = 240 << 10;
 /// A block is pinned once the copies that found none have lost about as many microseconds.
 const WORTH_A_BLOCK: usize = 512;
 const BYTES_PER_LOST_MICROSECOND: usize = 32 << 10;
@@ -127,24 +125,19 @@ pub(super) unsafe fn copy(
     upload: bool,
 ) -> Result<bool> {
     let Span { address, bytes, .. } = span;
-    if bytes > BLOCK_BYTES
-        || (upload && bytes < SMALLEST_AWAITED_UPLOAD)
-        || span.tracked.is_on_host()
-    {
+    if bytes > BLOCK_BYTES || (upload && bytes < SMALLEST_UPLOAD) || span.tracked.is_on_host() {
+        return Ok(false);
+    }
+    if bytes > SMALLEST_AWAITED_PART && !is_pageable(slice)? {
         return Ok(false);
     }
     let was_awaited = was_awaited(stream.device());
-    let is_awaited = was_awaited || !upload;
-    let is_small = bytes <= outbox::LARGEST_UPLOAD;
-    if (is_small && !is_awaited) || (!is_small && !is_pageable(slice)?) {
-        return Ok(false);
-    }
     let Some(claim) = Claim::new(stream.device(), bytes, was_awaited)? else {
         return Ok(false);
     };
     let block = claim.0.as_host_ptr();
     let own = claim.0.view().span().access(true);
-    let (own, smallest_part) = match is_awaited {
+    let (own, smallest_part) = match was_awaited || !upload {
         true => (own.awaited(), SMALLEST_AWAITED_PART),
         false => (own, SMALLEST_PART),
     };
@@ -154,6 +147,7 @@ pub(super) unsafe fn copy(
     unsafe {
         if upload {
             let part = bytes.div_ceil((bytes / smallest_part).clamp(1, 4));
+            let part = part.next_multiple_of(4096);
             stream.run(&Accesses::of(&accesses), |raw| {
                 (0..bytes).step_by(part).try_for_each(|start| {
                     let (copy, bytes) = (block.add(start), part.min(bytes - start));
