@@ -19,7 +19,17 @@ pub fn run_small() -> Outcome {
 }
 
 pub fn run_large() -> Outcome {
-    run(&[2_100_001, 3_000_017, 9_000_001, 20_000_003, 64 << 20, 512 << 20], 64 << 20)
+    run(
+        &[
+            2_100_001,
+            3_000_017,
+            9_000_001,
+            20_000_003,
+            64 << 20,
+            512 << 20,
+        ],
+        64 << 20,
+    )
 }
 
 fn run(slice_sizes: &[usize], buffer_size: usize) -> Outcome {

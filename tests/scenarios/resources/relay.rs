@@ -62,6 +62,18 @@ fn relayed_copies_of_any_size_arrive_on_several_threads(rig: &Rig) -> Outcome {
     Ok(())
 }
 
+/// That could ruin a capture which its owner is just beginning.
+fn looking_for_a_block_does_not_touch_the_stream_that_uses_it(rig: &Rig) -> Outcome {
+    let (stream, other, data) = (rig.stream()?, rig.stream()?, vec![7_u8; BLOCK]);
+    relay_copies(&stream)?;
+    let (mut held, mut free) = (stream.zeros(BLOCK)?, other.zeros(BLOCK)?);
+    let _busy = Busy::on(&stream)?;
+    stream.copy(&data, &mut held)?;
+    let (result, calls) = cuda_mock::record(|| other.copy(&data, &mut free));
+    assert!(calls.contains(&"cuEventQuery") && !calls.contains(&"cuStreamQuery"));
+    Ok(result?)
+}
+
 fn blocks_are_pinned_on_demand_and_within_the_limit(rig: &Rig) -> Outcome {
     let (stream, data) = (rig.stream()?, vec![7_u8; BLOCK]);
     let mut buffer = stream.zeros(BLOCK)?;
@@ -121,6 +133,7 @@ pub fn scenarios() -> Vec<Scenario> {
             relayed_copies_of_any_size_arrive_on_several_threads,
             a_relayed_copy_is_refused_in_a_capture_and_leaves_others_intact;
         mock checked:
+            looking_for_a_block_does_not_touch_the_stream_that_uses_it,
             blocks_are_pinned_on_demand_and_within_the_limit;
     ];
     scenarios.extend(cuda_tests::owned::unsanitized(owned_scenarios![

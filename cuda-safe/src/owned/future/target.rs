@@ -103,6 +103,8 @@ impl EventWaits {
     #[inline]
     pub(crate) fn record(&self, event: &Event, stream: &Stream) -> Result<()> {
         let captured = stream.timeline().is_captured_by_others()?;
+        // Declared first, so that a failed restore is reported after the lock is released.
+        let current;
         let mut record = self.record.lock();
         // The last record was awaited, and for long, so this one is likely to be.
         let deserves_sleeper = record.loan.is_some() && self.pace.is_long();
@@ -111,7 +113,9 @@ impl EventWaits {
         record.place = Some(record_in_order(stream, event)?);
         record.captured = captured;
         if deserves_sleeper && !captured {
-            match self.new_stand_in(stream) {
+            current = stream.device().enter();
+            let entered = current.as_ref().map_err(|error| *error);
+            match entered.and_then(|_| self.new_stand_in(stream)) {
                 Ok(signal) => record.stand_in = signal,
                 Err(error) => {
                     drop(record);

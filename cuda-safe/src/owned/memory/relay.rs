@@ -137,15 +137,20 @@ pub(super) unsafe fn copy(
     };
     let block = claim.0.as_host_ptr();
     let own = claim.0.view().span().access(true);
-    let (own, smallest_part) = match was_awaited || !upload {
-        true => (own.awaited(), SMALLEST_AWAITED_PART),
-        false => (own, SMALLEST_PART),
-    };
-    let accesses = [span.access(upload), own];
+    // An upload's block needs a mark, or whoever wants it next would have to touch this stream.
+    let accesses = [
+        span.access(upload),
+        if upload { own } else { own.awaited() },
+    ];
     // SAFETY: the block is this thread's, unused and large enough. It and the span are declared, and
     // a download's bytes are taken only after a wait that succeeded.
     unsafe {
         if upload {
+            let smallest_part = if was_awaited {
+                SMALLEST_AWAITED_PART
+            } else {
+                SMALLEST_PART
+            };
             let part = bytes.div_ceil((bytes / smallest_part).clamp(1, 4));
             let part = part.next_multiple_of(4096);
             stream.run(&Accesses::of(&accesses), |raw| {

@@ -50,7 +50,7 @@ impl<'a> Access<'a> {
         }
     }
 
-    /// For host memory that needs no mark, since the whole stream is likely to be waited for next.
+    /// For host memory that needs no mark, since the caller waits for the whole stream next.
     pub(crate) fn awaited(self) -> Self {
         Self {
             awaited: true,
