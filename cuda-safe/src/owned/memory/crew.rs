@@ -2,12 +2,12 @@
 //! as long as copying several megabytes.
 
 use core::{ffi::CStr, mem, ptr};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, PoisonError};
 
 use crate::{
     Result,
     fallible::Shared,
-    owned::lock::Patience,
+    owned::lock::{Lock, Patience},
     spawn::{self, Service, Thread},
 };
 
@@ -21,9 +21,8 @@ pub(super) struct Crew {
     threads: [Option<Thread>; MOST_THREADS],
 }
 
-#[derive(Default)]
 struct Board {
-    notice: Mutex<Notice>,
+    notice: Lock<Notice>,
     posted: Condvar,
 }
 
@@ -36,19 +35,13 @@ struct Notice {
     dismissed: bool,
 }
 
-impl Board {
-    fn lock(&self) -> MutexGuard<'_, Notice> {
-        self.notice.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Service for Board {
     const NAME: &CStr = c"cuda-safe-copy";
 
     fn serve(address: usize) {
         // SAFETY: only `hire` starts this, with its board, which outlives the threads.
         let board = unsafe { &*ptr::with_exposed_provenance::<Self>(address) };
-        let mut notice = board.lock();
+        let mut notice = board.notice.lock();
         while !notice.dismissed {
             let Some(job) = notice.job.filter(|_| notice.vacancies > 0) else {
                 notice = (board.posted.wait(notice)).unwrap_or_else(PoisonError::into_inner);
@@ -58,7 +51,7 @@ impl Service for Board {
             notice.working += 1;
             drop(notice);
             job();
-            notice = board.lock();
+            notice = board.notice.lock();
             notice.working -= 1;
         }
     }
@@ -67,7 +60,10 @@ impl Service for Board {
 impl Crew {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
-            board: Shared::new(Board::default())?,
+            board: Shared::new(Board {
+                notice: Lock::new(Notice::default()),
+                posted: Condvar::new(),
+            })?,
             threads: [const { None }; MOST_THREADS],
         })
     }
@@ -93,16 +89,16 @@ impl Crew {
     ///
     /// Neither may unwind.
     pub(super) unsafe fn assist(&mut self, threads: usize, job: Job<'_>, lead: &mut dyn FnMut()) {
-        let mut notice = self.board.lock();
+        let mut notice = self.board.notice.lock();
         // SAFETY: the job is withdrawn below, and this returns only when no thread is in it.
         notice.job = Some(unsafe { mem::transmute::<Job<'_>, Job<'static>>(job) });
         notice.vacancies = threads;
         drop(notice);
         self.board.posted.notify_all();
         lead();
-        self.board.lock().job = None;
+        self.board.notice.lock().job = None;
         let mut patience = Patience::default();
-        while self.board.lock().working > 0 {
+        while self.board.notice.lock().working > 0 {
             patience.pause();
         }
     }
@@ -110,7 +106,7 @@ impl Crew {
 
 impl Drop for Crew {
     fn drop(&mut self) {
-        self.board.lock().dismissed = true;
+        self.board.notice.lock().dismissed = true;
         self.board.posted.notify_all();
         let threads = self.threads.iter_mut().filter_map(Option::take);
         threads.for_each(Thread::join);

@@ -28,16 +28,7 @@ pub(super) unsafe fn copy(
     let Span { address, bytes, .. } = span;
     let _entered = enter(stream)?;
     // SAFETY: the contract is the same.
-    if unsafe { relay::copy(stream, span, slice, upload) }? {
-        return Ok(());
-    }
-    if upload && bytes <= outbox::LARGEST_UPLOAD && !span.tracked.is_on_host() {
-        // SAFETY: the sizes are equal, and within the limit.
-        return unsafe { outbox::upload(stream, slice, span) };
-    }
-    #[cfg(feature = "std")]
-    // SAFETY: the contract is the same.
-    if unsafe { super::staging::copy(stream, span, slice, upload) }? {
+    if !span.tracked.is_on_host() && unsafe { copy_indirectly(stream, span, slice, upload) }? {
         return Ok(());
     }
     // SAFETY: the span is declared, and the slice is borrowed until the copy has finished.
@@ -50,6 +41,33 @@ pub(super) unsafe fn copy(
         }
     };
     borrowing_host(stream, &[span.access(upload)], &mut in_one_call)
+}
+
+/// [`copy`] through memory of ours, or false if the driver is to do it. The span is device memory.
+///
+/// # Safety
+///
+/// As for that.
+unsafe fn copy_indirectly(
+    stream: &Stream,
+    span: Span<'_>,
+    slice: *mut u8,
+    upload: bool,
+) -> Result<bool> {
+    // SAFETY: the contracts are the same, and the outbox's limit is checked.
+    unsafe {
+        if relay::copy(stream, span, slice, upload)? {
+            return Ok(true);
+        }
+        if upload && span.bytes <= outbox::LARGEST_UPLOAD {
+            return outbox::upload(stream, slice, span).map(|()| true);
+        }
+        #[cfg(feature = "std")]
+        if super::staging::copy(stream, span, slice, upload)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Pinned and managed memory is copied at full speed as it is.

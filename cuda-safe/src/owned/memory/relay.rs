@@ -112,8 +112,8 @@ fn was_awaited(device: Device) -> bool {
     (relay.blocks.last()).is_none_or(|newest| newest.history().is_known_idle())
 }
 
-/// Does what [`pageable::copy`] does, or returns false with nothing done. It needs
-/// [`pageable::enter`].
+/// Does what [`pageable::copy`] does for device memory, or returns false with nothing done. It
+/// needs [`pageable::enter`].
 ///
 /// # Safety
 ///
@@ -125,7 +125,7 @@ pub(super) unsafe fn copy(
     upload: bool,
 ) -> Result<bool> {
     let Span { address, bytes, .. } = span;
-    if bytes > BLOCK_BYTES || (upload && bytes < SMALLEST_UPLOAD) || span.tracked.is_on_host() {
+    if bytes > BLOCK_BYTES || (upload && bytes < SMALLEST_UPLOAD) {
         return Ok(false);
     }
     if bytes > SMALLEST_AWAITED_PART && !is_pageable(slice)? {

@@ -121,8 +121,9 @@ impl Drop for Claim {
     }
 }
 
-/// Does what [`pageable::copy`](super::pageable::copy) does, or returns false if the driver's own
-/// copy is the better one or the only one possible. It needs [`enter`](super::pageable::enter).
+/// Does what [`pageable::copy`](super::pageable::copy) does for device memory, or returns false if
+/// the driver's own copy is the better one or the only one possible. It needs
+/// [`enter`](super::pageable::enter).
 ///
 /// # Safety
 ///
@@ -136,13 +137,12 @@ pub(super) unsafe fn copy(
     let (device, bytes) = (stream.device(), span.bytes);
     let threads = device.limits().copy_threads;
     let threads = threads.min(bytes / BYTES_PER_THREAD).min(MOST_THREADS);
-    if bytes
-        < if upload {
-            SMALLEST_UPLOAD
-        } else {
-            SMALLEST_DOWNLOAD
-        }
-        || span.tracked.is_on_host()
+    let smallest = if upload {
+        SMALLEST_UPLOAD
+    } else {
+        SMALLEST_DOWNLOAD
+    };
+    if bytes < smallest
         || threads == 0
         || device.reuse().kept_pinned_limit() < RING_BYTES
         || !is_pageable(slice)?

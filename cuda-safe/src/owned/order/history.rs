@@ -74,6 +74,13 @@ impl Uses {
         self.first.iter_mut().chain(&mut self.rest)
     }
 
+    /// Whether `timeline` has the only entry.
+    #[inline]
+    fn has_only(&self, timeline: &Shared<Timeline>) -> bool {
+        let is_own = |entry: &Use| Shared::same(&entry.timeline, timeline);
+        self.rest.is_empty() && self.first.as_ref().is_some_and(is_own)
+    }
+
     fn retain(&mut self, keep: impl Fn(&Use) -> bool) {
         self.first.take_if(|entry| !keep(entry));
         self.rest.retain(keep);
@@ -129,10 +136,10 @@ impl Uses {
         timeline: &Shared<Timeline>,
         write: bool,
     ) -> Result<(Epoch, bool)> {
-        let is_own = |entry: &Use| Shared::same(&entry.timeline, timeline);
-        if self.rest.is_empty() && self.first.as_ref().is_some_and(is_own) {
+        if self.has_only(timeline) {
             return Ok((self.note(timeline, write, true), false));
         }
+        let is_own = |entry: &Use| Shared::same(&entry.timeline, timeline);
         let mut waited = false;
         if write || !self.iter().any(|entry| is_own(entry) && entry.after_writes) {
             for entry in self.iter() {
@@ -182,8 +189,8 @@ impl History {
     #[inline]
     pub(crate) fn restart_on(&mut self, timeline: &Shared<Timeline>) {
         let (epoch, uses) = (timeline.epoch(), &mut self.state.get_mut().uses);
-        match &mut uses.first {
-            Some(entry) if Shared::same(&entry.timeline, timeline) && uses.rest.is_empty() => {
+        match (uses.has_only(timeline), &mut uses.first) {
+            (true, Some(entry)) => {
                 (entry.used, entry.written, entry.after_writes) = (epoch, epoch, true);
             }
             _ => *uses = Uses::written_in(timeline.clone(), epoch),
@@ -191,12 +198,10 @@ impl History {
         (self.readable, self.writable, self.turns) = (epoch.into(), epoch.into(), Turns::new());
     }
 
-    /// Whether the record holds on to no other stream's timeline.
+    /// Whether the record holds on to this stream's timeline and no other.
     #[inline]
     pub(crate) fn knows_only(&mut self, timeline: &Shared<Timeline>) -> bool {
-        let uses = &self.state.get_mut().uses;
-        let is_own = |entry: &Use| Shared::same(&entry.timeline, timeline);
-        uses.rest.is_empty() && uses.first.as_ref().is_none_or(is_own)
+        self.state.get_mut().uses.has_only(timeline)
     }
 
     /// Whether no other stream can still be using the thing.
