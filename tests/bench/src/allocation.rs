@@ -6,7 +6,7 @@ use cuda_safe::{HostBuffer, sys::driver as sys};
 
 use crate::{
     Outcome,
-    rig::{BARE, OURS, Rig, check, size},
+    rig::{BARE, OURS, Rig, check, size, wait_if},
 };
 
 pub fn run() -> Outcome {
@@ -50,29 +50,21 @@ fn device(rig: &Rig, note: &str, repeats: u32, sizes: &[usize], wait: bool) -> O
         .side(OURS, || {
             // SAFETY: it is never read.
             drop(black_box(unsafe { stream.uninitialized::<u8>(ours()) }?));
-            Ok(if wait { stream.synchronize() } else { Ok(()) }?)
+            Ok(wait_if(wait, || stream.synchronize())?)
         })
         // SAFETY: the output is a local, and the stream is alive.
         .side(BARE, || unsafe {
             let mut address = 0;
             check(sys::cuMemAllocAsync(&mut address, bare(), raw))?;
             check(sys::cuMemFreeAsync(address, raw))?;
-            if wait {
-                check(sys::cuStreamSynchronize(raw))
-            } else {
-                Ok(())
-            }
+            wait_if(wait, || check(sys::cuStreamSynchronize(raw)))
         });
     rig.against_peers(row, |peer| {
         let mut theirs = series();
         Ok(move || {
             // SAFETY: it is never read.
             drop(black_box(unsafe { peer.stream.alloc::<u8>(theirs()) }?));
-            Ok(if wait {
-                peer.stream.synchronize()
-            } else {
-                Ok(())
-            }?)
+            Ok(wait_if(wait, || peer.stream.synchronize())?)
         })
     })
 }

@@ -11,7 +11,7 @@ use cuda_safe::{HostBuffer, sys::driver as sys};
 use crate::{
     Outcome,
     measure::Row,
-    rig::{BARE, OURS, Peer, Rig, check, size},
+    rig::{BARE, OURS, Peer, Rig, check, size, wait_if},
 };
 
 pub fn run_small() -> Outcome {
@@ -93,7 +93,7 @@ fn slices(rig: &Rig, peers: &[Peer], bytes: usize) -> Outcome {
         let mut upload = row(rig, title, bytes)
             .side(OURS, || {
                 stream.copy(data, &mut buffer)?;
-                Ok(if wait { stream.synchronize() } else { Ok(()) }?)
+                Ok(wait_if(wait, || stream.synchronize())?)
             })
             // SAFETY: both ends have this size, and outlive the row.
             .side(BARE, || unsafe {
@@ -103,20 +103,12 @@ fn slices(rig: &Rig, peers: &[Peer], bytes: usize) -> Outcome {
                     bytes,
                     raw,
                 ))?;
-                if wait {
-                    check(sys::cuStreamSynchronize(raw))
-                } else {
-                    Ok(())
-                }
+                wait_if(wait, || check(sys::cuStreamSynchronize(raw)))
             });
         for (peer, buffer) in &mut theirs {
             upload = upload.side(peer.name, move || {
                 peer.stream.memcpy_htod(data, buffer)?;
-                Ok(if wait {
-                    peer.stream.synchronize()
-                } else {
-                    Ok(())
-                }?)
+                Ok(wait_if(wait, || peer.stream.synchronize())?)
             });
         }
         upload.run()?;

@@ -7,7 +7,7 @@ use cudarc::driver::sys as their_sys;
 
 use crate::{
     Outcome,
-    rig::{BARE, OURS, Rig, check},
+    rig::{BARE, OURS, Rig, check, wait_if},
 };
 
 /// Few enough that the driver's queue never fills.
@@ -108,24 +108,16 @@ fn graphs(rig: &Rig) -> Outcome {
         rig.row(title, if outputs == 1 { 50 } else { 5 })
             .side(OURS, || {
                 graph.launch(stream)?;
-                Ok(if wait { stream.synchronize() } else { Ok(()) }?)
+                Ok(wait_if(wait, || stream.synchronize())?)
             })
             // SAFETY: both handles outlive the row.
             .side(BARE, || unsafe {
                 check(sys::cuGraphLaunch(executable, raw))?;
-                check(if wait {
-                    sys::cuStreamSynchronize(raw)
-                } else {
-                    sys::CUDA_SUCCESS
-                })
+                wait_if(wait, || check(sys::cuStreamSynchronize(raw)))
             })
             .side(peer.name, || {
                 theirs.launch()?;
-                Ok(if wait {
-                    peer.stream.synchronize()
-                } else {
-                    Ok(())
-                }?)
+                Ok(wait_if(wait, || peer.stream.synchronize())?)
             })
             .run()?;
     }

@@ -26,6 +26,12 @@ pub fn check(status: sys::CUresult) -> Outcome {
     }
 }
 
+/// Ends a side's work, with a wait if its row has one.
+#[inline]
+pub fn wait_if<E>(wanted: bool, wait: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+    if wanted { wait() } else { Ok(()) }
+}
+
 /// A size as a row's title gives it.
 pub fn size(bytes: usize) -> String {
     let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
