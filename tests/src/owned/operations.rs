@@ -320,8 +320,11 @@ fn replay_branches(rig: &Rig) -> Result<()> {
         stream.fill(&mut first, 7)?;
         branch.copy(&first, &mut second)
     })?;
-    graph.launch(&stream)?;
-    assert_eq!(stream.download(&second)?, [7; 4]);
+    // The second launch follows a wait, and so notes its buffers only once it is queued.
+    for _ in 0..2 {
+        graph.launch(&stream)?;
+        assert_eq!(stream.download(&second)?, [7; 4]);
+    }
     Ok(())
 }
 
