@@ -33,8 +33,8 @@ pub fn set_available(device: usize, available: bool) {
     with_device(device).devices[device].available = available;
 }
 
-/// Changes an attribute. The launch limits, and support for pools, managed memory and registered
-/// host pointers, change the device's behaviour too.
+/// Changes an attribute. The launch limits, and support for pools, mappings, managed memory and
+/// registered host pointers, change the device's behaviour too.
 #[track_caller]
 pub fn set_attribute(device: usize, attribute: CUdevice_attribute, value: i32) {
     with_device(device).devices[device]

@@ -29,6 +29,12 @@ pub enum ResourceKind {
     Graph,
     GraphExec,
     UserObject,
+    /// From `cuMemAddressReserve`.
+    AddressRange,
+    /// A handle from `cuMemCreate`, until `cuMemRelease`.
+    PhysicalMemory,
+    /// One chunk from `cuMemMap`, until `cuMemUnmap`.
+    MappedMemory,
 }
 
 /// Something that was created and has to be destroyed.

@@ -93,10 +93,15 @@ impl State {
         self.threads.entry(Thread::current()).or_default()
     }
 
+    /// Whatever is created from now on has a greater handle.
+    pub(crate) fn newest_handle(&self) -> Handle {
+        0x1000 + self.handles * 16
+    }
+
     /// Far from null and from the default-stream tokens, and aligned like a pointer.
     pub(crate) fn new_handle(&mut self) -> Handle {
         self.handles += 1;
-        0x1000 + self.handles * 16
+        self.newest_handle()
     }
 }
 

@@ -71,6 +71,7 @@ entry_points!(
                 device,
                 flags,
                 active: true,
+                id: handle as u64,
                 ..Context::default()
             },
         );
@@ -127,7 +128,10 @@ entry_points!(
         put(flags, cuda.contexts[&context].flags)
     },
     fn cuCtxGetId(cuda: _, context: CUcontext, id: *mut u64) {
-        put(id, cuda.context_or_current(context)? as u64)
+        let context = cuda.context_or_current(context)?;
+        let context = &cuda.contexts[&context];
+        require(context.active, CUDA_ERROR_CONTEXT_IS_DESTROYED)?;
+        put(id, context.id)
     },
     fn cuCtxGetLimit(cuda: _, value: *mut usize, limit: CUlimit) {
         let context = cuda.current()?;

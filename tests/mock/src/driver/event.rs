@@ -23,9 +23,11 @@ impl State {
     /// What the host has to wait for, if the event was ever recorded.
     fn awaited(&mut self, event: CUevent) -> Outcome<Option<Mark>> {
         match self.event(event)?.recording {
-            Recording::Captured(position) => self
-                .ruin([position.capture], CUDA_ERROR_CAPTURED_EVENT)
-                .map(|()| None),
+            Recording::Captured(position) => {
+                valid(self.captures.contains_key(&position.capture))?;
+                self.ruin([position.capture], CUDA_ERROR_CAPTURED_EVENT)
+                    .map(|()| None)
+            }
             Recording::Queued(mark, _) => self.forbid_during_capture().map(|()| Some(mark)),
             Recording::Never => self.forbid_during_capture().map(|()| None),
         }
@@ -48,6 +50,12 @@ impl State {
             .get_or_insert_with(|| position.clone());
         own.after.extend(position.after);
         Ok(())
+    }
+
+    fn queue_record(&mut self, stream: usize, after: Vec<Mark>) -> Outcome<Recording> {
+        let time = Arc::default();
+        self.submit_after(stream, Work::Timestamp(Arc::clone(&time)), after)?;
+        Ok(Recording::Queued(self.mark(stream), time))
     }
 
     fn refuse_external(&mut self, flags: u32) -> Outcome {
@@ -98,10 +106,23 @@ entry_points!(
         let recording = if let Some(position) = &cuda.streams[stream].capture {
             Recording::Captured(position.clone())
         } else {
-            let time = Arc::default();
-            cuda.submit(stream, Work::Timestamp(Arc::clone(&time)))?;
-            Recording::Queued(cuda.mark(stream), time)
+            cuda.queue_record(stream, Vec::new())?
         };
+        cuda.events
+            .insert(event as Handle, Event { recording, ..old });
+        Ok(())
+    },
+    fn cuCtxRecordEvent(cuda: _, context: CUcontext, event: CUevent) {
+        let (context, old) = (cuda.working_context(context)?, cuda.event(event)?);
+        require(old.context == context, CUDA_ERROR_INVALID_HANDLE)?;
+        let captures = cuda.captures_in(context);
+        cuda.ruin(captures, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)?;
+        let stream = cuda.contexts[&context].recording_stream;
+        let stream = stream.unwrap_or_else(|| cuda.add_stream(context));
+        cuda.context(context).recording_stream = Some(stream);
+        cuda.streams[stream].non_blocking = true;
+        let work = cuda.unawaited_work(context);
+        let recording = cuda.queue_record(stream, work)?;
         cuda.events
             .insert(event as Handle, Event { recording, ..old });
         Ok(())

@@ -8,6 +8,7 @@ pub(crate) mod event;
 pub(crate) mod fill;
 pub(crate) mod graph;
 pub(crate) mod launch;
+pub(crate) mod mapping;
 pub(crate) mod memory;
 pub(crate) mod module;
 pub(crate) mod pointer;
@@ -28,6 +29,7 @@ pub(crate) const FINDERS: &[Finder] = &[
     fill::find,
     graph::find,
     launch::find,
+    mapping::find,
     memory::find,
     module::find,
     pointer::find,

@@ -10,6 +10,8 @@ use crate::model::memory::Pool;
 use crate::model::work::Work;
 use crate::state::{Handle, State};
 
+const FEATURE: CUdevice_attribute = CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
+
 impl State {
     fn pool(&mut self, pool: CUmemoryPool) -> Outcome<&mut Pool> {
         let handle = pool as Handle;
@@ -26,22 +28,8 @@ impl State {
 
     fn device_with_pools(&self, ordinal: i32) -> Outcome<usize> {
         let device = self.device(ordinal)?;
-        self.supports(
-            self.devices[device].primary,
-            CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
-        )?;
+        self.supports(self.devices[device].primary, FEATURE)?;
         Ok(device)
-    }
-
-    fn device_at(&mut self, location: &CUmemLocation) -> Outcome<usize> {
-        // SAFETY: it is two integers, the second of which is in a union only from CUDA 13.2 on.
-        let [kind, ordinal] = unsafe { std::mem::transmute::<CUmemLocation, [i32; 2]>(*location) };
-        valid(kind != CU_MEM_LOCATION_TYPE_INVALID.0)?;
-        if kind != CU_MEM_LOCATION_TYPE_DEVICE.0 {
-            return Err(self.not_modelled("pools of host memory"));
-        }
-        self.device(ordinal).or(Err(CUDA_ERROR_INVALID_VALUE))?;
-        self.device_with_pools(ordinal)
     }
 
     /// A stream to allocate or free on, and its capture.
@@ -79,7 +67,7 @@ entry_points!(
     fn cuMemPoolCreate(cuda: _, pool: *mut CUmemoryPool, properties: *const CUmemPoolProps) {
         let (pool, properties) = (output(pool)?, input(properties)?);
         valid(properties.allocType == CU_MEM_ALLOCATION_TYPE_PINNED)?;
-        let device = cuda.device_at(&properties.location)?;
+        let device = cuda.device_at(&properties.location, FEATURE)?;
         let handle = cuda.open(ResourceKind::Pool, None);
         cuda.resource(handle).device = Some(device);
         cuda.memory.pools.insert(
@@ -146,7 +134,7 @@ entry_points!(
         count: usize,
     ) {
         for grant in inputs(grants, count)? {
-            let device = cuda.device_at(&grant.location)?;
+            let device = cuda.device_at(&grant.location, FEATURE)?;
             let peers = &mut cuda.pool(pool)?.peer_devices;
             if grant.flags == CU_MEM_ACCESS_FLAGS_PROT_NONE {
                 peers.remove(&device);

@@ -1,6 +1,9 @@
 //! Ranges of memory, and the check of each access against the earlier ones.
 
-use super::clock::{Clock, Point};
+use std::ops::Range;
+
+use super::clock::Clock;
+use super::memory::Allocation;
 use crate::ledger::ViolationKind;
 use crate::state::{Handle, State};
 
@@ -33,11 +36,16 @@ impl Span {
         self.start.checked_add(last_row)?.checked_add(self.width)
     }
 
+    /// From its first byte to its last. Only for the span of a [`Region`], which cannot overflow.
+    pub(crate) fn bounds(&self) -> Range<usize> {
+        self.start..self.end().expect("a region's end was checked")
+    }
+
     fn row_starts(&self) -> impl Iterator<Item = usize> {
         (0..self.rows).map(|row| self.start + row * self.pitch)
     }
 
-    fn overlaps(&self, other: &Self) -> bool {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let (mut own, mut others) = (self.row_starts().peekable(), other.row_starts().peekable());
         while let (Some(&left), Some(&right)) = (own.peek(), others.peek()) {
             if left + self.width <= right {
@@ -51,7 +59,7 @@ impl Span {
         false
     }
 
-    fn covers(&self, other: &Self) -> bool {
+    pub(crate) fn covers(&self, other: &Self) -> bool {
         self == other || (self.rows == 1 && self.start <= other.start && other.end() <= self.end())
     }
 
@@ -83,7 +91,8 @@ impl Span {
     }
 }
 
-/// A span, and the allocation that it lay in when it was named. Pageable memory has none.
+/// A span, and the allocation that it lay in when it was named. For mapped memory that is the
+/// reservation, and pageable memory has none.
 #[derive(Clone, Copy)]
 pub(crate) struct Region {
     pub(crate) span: Span,
@@ -97,23 +106,9 @@ pub(crate) struct Actor<'a> {
     pub(crate) count: u64,
     pub(crate) clock: &'a Clock,
     pub(crate) call: &'a str,
+    /// The newest handle when the operation was queued.
+    pub(crate) queued_after: Handle,
 }
-
-pub(crate) struct Access {
-    span: Span,
-    writes: bool,
-    point: Point,
-    call: String,
-}
-
-impl Access {
-    fn races_with(&self, span: &Span, writes: bool, clock: &Clock) -> bool {
-        (writes || self.writes) && !clock.includes(self.point) && self.span.overlaps(span)
-    }
-}
-
-/// Accesses remembered for an allocation, which keeps the cost of a check bounded.
-const HISTORY: usize = 256;
 
 fn race(first: &str, second: &str, span: &Span) -> String {
     format!(
@@ -129,37 +124,28 @@ impl State {
         if region.allocation.is_none() {
             return true;
         }
-        let Some(allocation) = self.memory.allocation_mut(region) else {
+        // A chunk that was mapped after the work was queued is not the one that the work meant.
+        let is_meant =
+            |part: &&Allocation| part.chunk.is_none() || part.handle <= actor.queued_after;
+        let parts = self.memory.live_parts(region);
+        let Some(parts) = parts.filter(|parts| parts.iter().all(is_meant)) else {
             let description = format!("{} ran on {:#x} after it was freed", actor.call, span.start);
             self.ledger.report(ViolationKind::UseAfterFree, description);
             return false;
         };
-        allocation.writes += u64::from(writes);
-        let history = &mut allocation.history;
-        if let Some(old) = history
+        let racing = parts
             .iter()
-            .find(|old| old.races_with(&span, writes, actor.clock))
-        {
+            .find_map(|part| part.history.racing(&span, writes, actor.clock));
+        if let Some(call) = racing {
             self.ledger
-                .report(ViolationKind::Race, race(&old.call, actor.call, &span));
+                .report(ViolationKind::Race, race(call, actor.call, &span));
         }
-        // Whatever would race with such an access races with this one too.
-        history.retain(|old| {
-            !(actor.clock.includes(old.point) && (writes || !old.writes) && span.covers(&old.span))
-        });
-        if history.len() == HISTORY {
-            history.pop_front();
+        for start in parts.iter().map(|part| part.start).collect::<Vec<_>>() {
+            let part = self.memory.at(start);
+            part.writes += u64::from(writes);
+            part.history.record(actor, span, writes);
+            part.scribble_untouched(&span);
         }
-        let point = Point {
-            stream: actor.stream,
-            count: actor.count,
-        };
-        history.push_back(Access {
-            span,
-            writes,
-            point,
-            call: actor.call.to_owned(),
-        });
         true
     }
 
@@ -170,12 +156,13 @@ impl State {
         };
         // Kernels declare their accesses by running. The host's clock learns nothing from that.
         self.advance_all();
-        let Some(allocation) = self.memory.allocation(&region) else {
+        let Some(parts) = self.memory.live_parts(&region) else {
             let description = format!("the host used {address:#x} after it was freed");
             return self.ledger.report(ViolationKind::UseAfterFree, description);
         };
-        let mut history = allocation.history.iter();
-        let finished = history.find(|old| old.races_with(&span, writes, &self.host_clock));
+        let finished = parts
+            .iter()
+            .find_map(|part| part.history.racing(&span, writes, &self.host_clock));
         let held = self
             .streams
             .iter()
@@ -186,10 +173,7 @@ impl State {
                     .iter()
                     .any(|(other, wrote)| (writes || *wrote) && other.span.overlaps(&span))
             });
-        if let Some(call) = finished
-            .map(|old| &*old.call)
-            .or(held.map(|operation| operation.call))
-        {
+        if let Some(call) = finished.or(held.map(|operation| operation.call)) {
             self.ledger
                 .report(ViolationKind::Race, race(call, "the host", &span));
         }

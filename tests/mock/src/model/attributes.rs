@@ -68,6 +68,7 @@ const ATTRIBUTES: &[(CUdevice_attribute, i32)] = &[
         0,
     ),
     (CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 1),
+    (CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1),
 ];
 
 pub(crate) fn of_device(ordinal: usize) -> BTreeMap<i32, i32> {

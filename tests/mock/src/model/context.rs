@@ -6,7 +6,7 @@ use cuda_sys::driver::*;
 
 use super::attributes;
 use super::memory::Pool;
-use crate::entry::{Outcome, require};
+use crate::entry::{Outcome, require, valid};
 use crate::ledger::ViolationKind;
 use crate::state::{Handle, Session, State, Thread};
 
@@ -67,11 +67,15 @@ impl Device {
 pub(crate) struct Context {
     pub(crate) device: usize,
     pub(crate) active: bool,
+    /// A primary context gets a new one each time that it becomes active.
+    pub(crate) id: u64,
     pub(crate) flags: u32,
     pub(crate) limits: BTreeMap<i32, usize>,
     pub(crate) peers: BTreeSet<Handle>,
     /// The legacy stream is filed under no thread.
     pub(crate) default_streams: BTreeMap<Option<Thread>, usize>,
+    /// The hidden stream that `cuCtxRecordEvent` records on.
+    pub(crate) recording_stream: Option<usize>,
 }
 
 impl State {
@@ -80,6 +84,23 @@ impl State {
             .ok()
             .filter(|device| *device < self.devices.len());
         device.ok_or(CUDA_ERROR_INVALID_DEVICE)
+    }
+
+    /// The device that a location names, which must have `feature`.
+    pub(crate) fn device_at(
+        &mut self,
+        location: &CUmemLocation,
+        feature: CUdevice_attribute,
+    ) -> Outcome<usize> {
+        // SAFETY: it is two integers, the second of which is in a union only from CUDA 13.2 on.
+        let [kind, ordinal] = unsafe { std::mem::transmute::<CUmemLocation, [i32; 2]>(*location) };
+        valid(kind != CU_MEM_LOCATION_TYPE_INVALID.0)?;
+        if kind != CU_MEM_LOCATION_TYPE_DEVICE.0 {
+            return Err(self.not_modelled("pools and mappings of host memory"));
+        }
+        let device = self.device(ordinal).or(Err(CUDA_ERROR_INVALID_VALUE))?;
+        self.supports(self.devices[device].primary, feature)?;
+        Ok(device)
     }
 
     pub(crate) fn healthy(&self, device: usize) -> Outcome {
@@ -160,6 +181,7 @@ impl State {
         if !self.contexts[&primary].active {
             self.can_create_context(device)?;
             self.context(primary).active = true;
+            self.context(primary).id = self.new_handle() as u64;
         }
         Ok(primary)
     }

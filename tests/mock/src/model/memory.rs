@@ -2,10 +2,13 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use cuda_sys::driver::*;
 
-use super::access::{Access, Region, Span};
+use super::access::{Region, Span};
+use super::history::History;
+use super::mapping::{Chunk, Mappings};
 use crate::entry::{Outcome, require, valid};
 use crate::ledger::{ResourceKind, ViolationKind};
 use crate::state::{Handle, State};
@@ -18,6 +21,10 @@ const QUARANTINE_BYTES: usize = 128 << 20;
 /// New and freed memory is filled this far, so that nobody gets zeros by luck. The rest stays
 /// untouched, which makes a huge allocation cheap.
 const SCRIBBLED_BYTES: usize = 1 << 20;
+pub(crate) const FRESH_BYTE: u8 = 0xcd;
+const FREED_BYTE: u8 = 0xdd;
+/// The context of mapped memory, which belongs to none.
+pub(crate) const NO_CONTEXT: Handle = 0;
 
 /// Comes straight from the system, whatever the test's global allocator does.
 struct Storage {
@@ -63,7 +70,8 @@ pub(crate) struct Allocation {
     pub(crate) is_global: bool,
     /// The program has freed it. Work queued before a stream-ordered free may still use it.
     pub(crate) released: bool,
-    pub(crate) history: VecDeque<Access>,
+    pub(crate) chunk: Option<Chunk>,
+    pub(crate) history: History,
     pub(crate) writes: u64,
     /// The free has happened on the device too.
     discarded: bool,
@@ -80,6 +88,11 @@ impl Allocation {
 
     pub(crate) fn is_host_visible(&self) -> bool {
         self.is_host() || self.kind == ResourceKind::ManagedMemory
+    }
+
+    pub(crate) fn mark_discarded(&mut self) {
+        (self.released, self.discarded) = (true, true);
+        self.history = History::default();
     }
 
     pub(crate) fn whole(&self) -> Region {
@@ -103,6 +116,7 @@ pub(crate) struct Pool {
 #[derive(Default)]
 pub(crate) struct Memory {
     pub(crate) pools: BTreeMap<Handle, Pool>,
+    pub(crate) mappings: Mappings,
     allocations: BTreeMap<usize, Allocation>,
     quarantine: VecDeque<usize>,
     quarantined_bytes: usize,
@@ -133,41 +147,76 @@ impl Memory {
         (last.start + last.bytes > start).then_some(last)
     }
 
-    /// The span as a region, if one allocation holds all of it.
+    /// The allocations that have a byte in the range, freed or not.
+    pub(crate) fn within(&self, range: Range<usize>) -> impl Iterator<Item = &Allocation> {
+        let first = self
+            .around(range.start)
+            .map_or(range.start, |found| found.start);
+        self.allocations
+            .range(first..range.end)
+            .map(|(_, found)| found)
+    }
+
+    /// Drops what is known about the unmapped chunks in a range.
+    pub(crate) fn forget(&mut self, range: Range<usize>) {
+        for start in self.within(range).map(|old| old.start).collect::<Vec<_>>() {
+            self.allocations.remove(&start);
+        }
+    }
+
+    /// The allocation that holds all of the span, or the adjacent chunks that do, freed or not.
+    fn parts(&self, span: &Span) -> Option<Vec<&Allocation>> {
+        let (mut last, end) = (self.around(span.start)?, span.end()?);
+        let mut parts = vec![last];
+        while last.start + last.bytes < end {
+            let next = self.allocations.get(&(last.start + last.bytes))?;
+            if [last.kind, next.kind] != [ResourceKind::MappedMemory; 2] {
+                return None;
+            }
+            parts.push(next);
+            last = next;
+        }
+        Some(parts)
+    }
+
+    /// What a [`Region`] that starts in the allocation refers to it by.
+    fn identity(&self, allocation: &Allocation) -> Handle {
+        let reservation = self.mappings.around(allocation.start);
+        reservation.map_or(allocation.handle, |found| found.handle)
+    }
+
+    /// The span as a region, if one allocation or adjacent chunks hold all of it.
     pub(crate) fn region(&self, span: Span) -> Option<Region> {
         let span = Span {
             start: span.start & !DEVICE_ALIAS,
             ..span
         };
-        let allocation = self.around(span.start)?;
-        (span.end()? <= allocation.start + allocation.bytes).then_some(Region {
-            span,
-            allocation: Some(allocation.handle),
-        })
+        let allocation = Some(self.identity(self.parts(&span)?[0]));
+        Some(Region { span, allocation })
     }
 
-    /// A region's allocation, while the device may still use it.
+    /// The allocations under a region, while the device may still use all of them.
+    pub(crate) fn live_parts(&self, region: &Region) -> Option<Vec<&Allocation>> {
+        let parts = self.parts(&region.span)?;
+        let same = region.allocation == Some(self.identity(parts[0]));
+        (same && parts.iter().all(|part| !part.discarded)).then_some(parts)
+    }
+
+    /// The first of a region's [live parts](Self::live_parts).
     pub(crate) fn allocation(&self, region: &Region) -> Option<&Allocation> {
-        let found = self.around(region.span.start)?;
-        (region.allocation == Some(found.handle) && !found.discarded).then_some(found)
-    }
-
-    pub(crate) fn allocation_mut(&mut self, region: &Region) -> Option<&mut Allocation> {
-        let start = self.allocation(region)?.start;
-        Some(self.at(start))
+        Some(self.live_parts(region)?[0])
     }
 
     /// Completes a free.
     pub(crate) fn discard(&mut self, start: usize) {
         let allocation = self.at(start);
-        (allocation.released, allocation.discarded) = (true, true);
-        allocation.history = VecDeque::new();
+        allocation.mark_discarded();
         let Some(storage) = &allocation.storage else {
             // Registered memory is the program's again.
             self.allocations.remove(&start);
             return;
         };
-        storage.scribble(0xdd);
+        storage.scribble(FREED_BYTE);
         self.quarantined_bytes += allocation.bytes + ALIGNMENT;
         self.quarantine.push_back(start);
         while self.quarantined_bytes > QUARANTINE_BYTES {
@@ -181,6 +230,16 @@ impl Memory {
 }
 
 impl State {
+    pub(crate) fn take_device_memory(&mut self, device: usize, bytes: usize) -> Outcome {
+        let used = &mut self.devices[device].used_bytes;
+        require(
+            bytes <= self.installation.machine.memory - *used,
+            CUDA_ERROR_OUT_OF_MEMORY,
+        )?;
+        *used += bytes;
+        Ok(())
+    }
+
     /// Returns the address of new memory.
     pub(crate) fn allocate(
         &mut self,
@@ -200,23 +259,18 @@ impl State {
         bytes: usize,
     ) -> Outcome<usize> {
         valid(bytes > 0)?;
-        let used = if kind == ResourceKind::PinnedMemory {
-            0
-        } else {
-            self.devices[device].used_bytes
-        };
         require(
-            bytes <= self.installation.machine.memory - used,
+            bytes <= self.installation.machine.memory,
             CUDA_ERROR_OUT_OF_MEMORY,
         )?;
         let storage = Storage::new(bytes).ok_or(CUDA_ERROR_OUT_OF_MEMORY)?;
-        storage.scribble(0xcd);
+        storage.scribble(FRESH_BYTE);
         let start = storage.address.next_multiple_of(ALIGNMENT);
-        let allocation = self.track(kind, context, device, Span::line(start, bytes));
-        allocation.storage = Some(storage);
-        if !allocation.is_host() {
-            self.devices[device].used_bytes += bytes;
+        if kind != ResourceKind::PinnedMemory {
+            self.take_device_memory(device, bytes)?;
         }
+        self.track(kind, context, device, Span::line(start, bytes))
+            .storage = Some(storage);
         Ok(start)
     }
 
@@ -239,8 +293,9 @@ impl State {
             let description = format!("{stale:#x} was freed while it was registered");
             self.ledger.report(ViolationKind::UseAfterFree, description);
         }
-        // Pools and their memory outlive contexts.
-        let handle = self.open(kind, (kind != ResourceKind::PoolMemory).then_some(context));
+        let outlives_contexts =
+            matches!(kind, ResourceKind::PoolMemory | ResourceKind::MappedMemory);
+        let handle = self.open(kind, (!outlives_contexts).then_some(context));
         let resource = self.resource(handle);
         (resource.handle, resource.bytes, resource.device) = (start, bytes, Some(device));
         self.memory.allocations.entry(start).or_insert(Allocation {
@@ -255,7 +310,8 @@ impl State {
             capture: None,
             is_global: false,
             released: false,
-            history: VecDeque::new(),
+            chunk: None,
+            history: History::default(),
             writes: 0,
             discarded: false,
             storage: None,
@@ -318,23 +374,32 @@ impl State {
 
     /// Memory that a call names and that CUDA must know.
     pub(crate) fn known_region(&mut self, span: Span) -> Outcome<Region> {
-        if self
+        let start = span.start & !DEVICE_ALIAS;
+        let parts = self
             .memory
-            .around(span.start)
-            .is_some_and(|found| found.released)
-        {
+            .parts(&Span { start, ..span })
+            .unwrap_or_default();
+        let mut named = self
+            .memory
+            .around(start)
+            .into_iter()
+            .chain(parts.iter().copied());
+        if named.any(|found| found.released) {
             self.misuse(
                 ViolationKind::UseAfterFree,
                 format_args!("the freed address {:#x}", span.start),
             );
             return Err(CUDA_ERROR_INVALID_VALUE);
         }
+        let mut chunks = parts.iter().filter_map(|part| part.chunk.as_ref());
+        valid(chunks.all(|chunk| !chunk.devices.is_empty()))?;
         self.memory.region(span).ok_or(CUDA_ERROR_INVALID_VALUE)
     }
 
     /// Memory that a call names and that may be pageable.
     pub(crate) fn any_region(&mut self, span: Span) -> Outcome<Region> {
-        if self.memory.around(span.start).is_some() {
+        let reserved = self.memory.mappings.around(span.start).is_some();
+        if reserved || self.memory.around(span.start).is_some() {
             return self.known_region(span);
         }
         valid(span.start != 0 && span.end().is_some())?;
@@ -346,15 +411,20 @@ impl State {
 
     /// Whether a kernel on `device` can address the region.
     pub(crate) fn can_reach(&self, device: usize, region: &Region) -> bool {
-        self.memory
-            .around(region.span.start)
-            .is_some_and(|allocation| {
-                let is_peer = || match allocation.pool {
-                    Some(pool) => self.memory.pools[&pool].peer_devices.contains(&device),
-                    None => (self.contexts.values())
-                        .any(|own| own.device == device && own.peers.contains(&allocation.context)),
-                };
-                allocation.is_host_visible() || allocation.device == device || is_peer()
-            })
+        let reaches = |allocation: &&Allocation| {
+            if allocation.kind == ResourceKind::MappedMemory {
+                // A chunk that is unmapped by now passes, so that the access reports it.
+                let chunk = allocation.chunk.as_ref();
+                return chunk.is_none_or(|chunk| chunk.devices.contains(&device));
+            }
+            let is_peer = || match allocation.pool {
+                Some(pool) => self.memory.pools[&pool].peer_devices.contains(&device),
+                None => (self.contexts.values())
+                    .any(|own| own.device == device && own.peers.contains(&allocation.context)),
+            };
+            allocation.is_host_visible() || allocation.device == device || is_peer()
+        };
+        let parts = self.memory.parts(&region.span);
+        parts.is_some_and(|parts| parts.iter().all(reaches))
     }
 }

@@ -39,6 +39,7 @@ pub(crate) struct Operation {
     pub(crate) call: &'static str,
     pub(crate) clock: Clock,
     after: Vec<Point>,
+    queued_after: Handle,
     watches: Vec<Watch>,
 }
 
@@ -114,6 +115,22 @@ impl State {
         earlier.unwrap_or_else(|| self.mark(stream))
     }
 
+    /// The ends of those of the context's streams that have work which the host has not waited for.
+    pub(crate) fn unawaited_work(&self, context: Handle) -> Vec<Mark> {
+        let is_unawaited = |stream: &usize| {
+            let own = &self.streams[*stream];
+            let end = Point {
+                stream: *stream,
+                count: own.submitted,
+            };
+            own.context == context && !self.host_clock.includes(end)
+        };
+        (0..self.streams.len())
+            .filter(is_unawaited)
+            .map(|stream| self.mark(stream))
+            .collect()
+    }
+
     /// The legacy stream and the blocking streams of a context wait for each other.
     pub(crate) fn implicit_partners(&self, stream: usize) -> Vec<usize> {
         let own = &self.streams[stream];
@@ -141,7 +158,7 @@ impl State {
         &mut self,
         stream: usize,
         work: Work,
-        after: Option<Mark>,
+        after: impl IntoIterator<Item = Mark>,
     ) -> Outcome {
         self.forbid_implicit_capture(stream)?;
         if self.streams[stream].capture.is_some() {
@@ -158,6 +175,7 @@ impl State {
             self.wake_callback_thread();
         }
         let before_records = matches!(work, Work::Timestamp(_)).then(|| self.end_of_work(stream));
+        let queued_after = self.newest_handle();
         let own = &mut self.streams[stream];
         own.before_records = before_records;
         own.submitted += 1;
@@ -173,6 +191,7 @@ impl State {
             call,
             clock: own.clock.clone(),
             after,
+            queued_after,
             watches,
         });
         Ok(())
@@ -222,6 +241,7 @@ impl State {
             count,
             clock: &operation.clock,
             call: operation.call,
+            queued_after: operation.queued_after,
         };
         if let Err(fault) = self.execute(&actor, &operation.work, &operation.watches) {
             self.fault(device, CUresult(fault.0));
@@ -291,18 +311,7 @@ impl Session {
     }
 
     pub(crate) fn wait_for_context(&mut self, context: Handle) -> Outcome {
-        let own = (0..self.streams.len()).filter(|index| self.streams[*index].context == context);
-        let unknown = |stream: &usize| {
-            let count = self.streams[*stream].submitted;
-            !self.host_clock.includes(Point {
-                stream: *stream,
-                count,
-            })
-        };
-        let marks: Vec<Mark> = own
-            .filter(unknown)
-            .map(|stream| self.mark(stream))
-            .collect();
+        let marks = self.unawaited_work(context);
         marks.iter().try_for_each(|mark| self.wait(mark))?;
         self.healthy(self.contexts[&context].device)
     }

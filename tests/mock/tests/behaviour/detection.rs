@@ -1,53 +1,12 @@
 //! The mock finds each misuse that it claims to, and passes the correct program beside it.
 
-#![allow(
-    clippy::undocumented_unsafe_blocks,
-    reason = "the mock checks every handle and address"
-)]
-
 use std::ptr::null_mut;
 use std::thread;
 
 use cuda_mock::{ResourceKind, ViolationKind, isolated};
 use cuda_sys::driver::*;
 
-#[track_caller]
-fn ok(status: CUresult) {
-    assert_eq!(status, CUDA_SUCCESS);
-}
-
-fn start() {
-    cuda_mock::install();
-    let mut context = null_mut();
-    unsafe {
-        ok(cuInit(0));
-        ok(cuDevicePrimaryCtxRetain(&mut context, 0));
-        ok(cuCtxSetCurrent(context));
-    }
-}
-
-/// Two streams, an event, and 64 bytes each of device and pinned memory.
-fn resources() -> ([CUstream; 2], CUevent, CUdeviceptr, *mut u8) {
-    start();
-    let (mut streams, mut event, mut memory, mut pinned) =
-        ([null_mut(); 2], null_mut(), 0, null_mut());
-    unsafe {
-        streams
-            .iter_mut()
-            .for_each(|stream| ok(cuStreamCreate(stream, 1)));
-        ok(cuEventCreate(&mut event, 0));
-        ok(cuMemAlloc(&mut memory, 64));
-        ok(cuMemAllocHost(&mut pinned, 64));
-    }
-    (streams, event, memory, pinned.cast())
-}
-
-fn found() -> Vec<ViolationKind> {
-    cuda_mock::take_violations()
-        .iter()
-        .map(|violation| violation.kind)
-        .collect()
-}
+use crate::{found, ok, resources, start};
 
 #[test]
 fn two_streams_race_unless_an_event_orders_them() {
