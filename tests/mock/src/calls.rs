@@ -26,18 +26,28 @@ pub(crate) struct Log {
     calls: Vec<Call>,
     /// Calls cleared so far, so that a position outlasts [`clear_calls`].
     cleared: usize,
+    stalls: Vec<Call>,
     unmodelled: BTreeSet<&'static str>,
 }
 
 impl State {
-    pub(crate) fn log_call(&mut self, name: &'static str) -> usize {
-        let device = self.current_device();
-        self.log.calls.push(Call {
-            name,
+    fn call_in_progress(&mut self) -> Call {
+        Call {
+            name: self.thread().call,
             thread: Thread::current(),
-            device,
+            device: self.current_device(),
             status: None,
-        });
+        }
+    }
+
+    pub(crate) fn log_stall(&mut self) {
+        let call = self.call_in_progress();
+        self.log.stalls.push(call);
+    }
+
+    pub(crate) fn log_call(&mut self) -> usize {
+        let call = self.call_in_progress();
+        self.log.calls.push(call);
         self.log.cleared + self.log.calls.len() - 1
     }
 
@@ -80,6 +90,17 @@ pub fn calls() -> Vec<Call> {
 pub fn clear_calls() {
     let log = &mut Session::begin().log;
     log.cleared += std::mem::take(&mut log.calls).len();
+}
+
+/// The calls of any thread that waited for a whole device or context while a [`Hold`](crate::Hold)
+/// kept some of its work back. Each is entered before it blocks, and so has no status.
+pub fn stalls() -> Vec<Call> {
+    Session::begin().log.stalls.clone()
+}
+
+/// Like [`stalls`], and forgets them.
+pub fn take_stalls() -> Vec<Call> {
+    std::mem::take(&mut Session::begin().log.stalls)
 }
 
 /// How often this thread has called `name` since [`clear_calls`].

@@ -42,6 +42,13 @@ pub fn set_attribute(device: usize, attribute: CUdevice_attribute, value: i32) {
         .insert(attribute.0, value);
 }
 
+/// Limits the address space, as `ulimit -v` does. Reserved ranges count against it, and so does each
+/// pool: with its `maxSize`, or by default with twice the device's memory. A device's default pool
+/// counts from its first allocation. What does not fit fails with 2.
+pub fn set_address_space(bytes: usize) {
+    Session::begin().memory.address_space.limit = Some(bytes);
+}
+
 /// How many references the device's primary context has, the runtime's one included.
 #[track_caller]
 pub fn primary_retains(device: usize) -> usize {
@@ -67,7 +74,6 @@ pub fn store_in_latch(code: i32) {
 #[derive(Debug)]
 #[must_use = "dropping it releases the stream"]
 pub struct Hold {
-    stream: usize,
     gate: Handle,
 }
 
@@ -89,10 +95,11 @@ pub fn hold(stream: CUstream) -> Hold {
         "a capturing stream cannot be held"
     );
     let gate = cuda.new_handle();
-    cuda.streams[stream].closed_gates.insert(gate);
     cuda.submit(stream, Work::Gate(gate))
         .expect("the stream to hold can take work");
-    Hold { stream, gate }
+    let point = cuda.end_point(stream);
+    cuda.holds.insert(gate, point);
+    Hold { gate }
 }
 
 impl Hold {
@@ -102,9 +109,7 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        Session::begin().streams[self.stream]
-            .closed_gates
-            .remove(&self.gate);
+        Session::begin().holds.remove(&self.gate);
         notify();
     }
 }

@@ -59,7 +59,7 @@ pub(crate) fn call(
 ) -> i32 {
     let thread = cuda.thread();
     (thread.call, thread.per_thread_stream) = (name, per_thread_stream);
-    let position = cuda.log_call(name);
+    let position = cuda.log_call();
     let status = match cuda.injected_failure(name) {
         Some(code) => code,
         None => body(cuda).err().map_or(0, |code| code.0),

@@ -67,6 +67,9 @@ pub enum ViolationKind {
     Race,
     /// A closure given to [`on_kernel`](crate::on_kernel) panicked.
     KernelPanic,
+    /// A capture began or ended while another thread was inside `cuCtxSynchronize`, which crashes
+    /// the real driver.
+    CaptureDuringContextWait,
 }
 
 /// A misuse of CUDA.

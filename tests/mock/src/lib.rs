@@ -18,12 +18,13 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Choose the machine | [`Mock`], [`set_available`], [`set_attribute`] |
+//! | Choose the machine | [`Mock`], [`set_available`], [`set_attribute`], [`set_address_space`] |
 //! | Keep a test away from the others | [`isolated`] |
 //! | Make a call fail | [`fail_nth`], [`fail_nth_call`], [`Failure`], [`store_in_latch`] |
 //! | Kill a device | [`fault`], or launch PTX that has a `trap` |
 //! | See what was called | [`record`], [`calls`], [`call_count`] |
 //! | Find leaks, double frees and races | [`assert_clean`], [`live_resources`], [`violations`] |
+//! | Find calls that wait for the whole device | [`stalls`], [`take_stalls`] |
 //! | Decide when work runs | [`hold`], [`run_pending`] |
 //! | Give a kernel a body | [`on_kernel`] |
 //!
@@ -49,10 +50,11 @@ mod runtime;
 mod setup;
 mod state;
 
-pub use calls::{Call, call_count, calls, clear_calls, record, unmodelled};
+pub use calls::{Call, call_count, calls, clear_calls, record, stalls, take_stalls, unmodelled};
 pub use control::{
     Hold, blocked_threads, current_device, fault, hold, host_reads, host_writes, latch,
-    pending_work, primary_retains, run_pending, set_attribute, set_available, store_in_latch,
+    pending_work, primary_retains, run_pending, set_address_space, set_attribute, set_available,
+    store_in_latch,
 };
 pub use failure::{Armed, Failure, fail_always, fail_nth, fail_nth_call};
 pub use isolate::isolated;

@@ -11,7 +11,7 @@ use cuda_sys::driver::CUstreamCaptureMode;
 
 use crate::model::callbacks::Callbacks;
 use crate::model::capture::Capture;
-use crate::model::clock::Clock;
+use crate::model::clock::{Clock, Point};
 use crate::model::context::{Context, Device};
 use crate::model::graph::Graphs;
 use crate::model::memory::Memory;
@@ -83,7 +83,11 @@ pub(crate) struct State {
     pub(crate) captures: BTreeMap<Handle, Capture>,
     pub(crate) graphs: Graphs,
     pub(crate) callbacks: Callbacks,
+    /// Where each gate that is still closed stands in its stream.
+    pub(crate) holds: BTreeMap<Handle, Point>,
     pub(crate) blocked_threads: usize,
+    /// How many threads are inside `cuCtxSynchronize`.
+    pub(crate) context_waits: usize,
     threads: BTreeMap<Thread, ThreadState>,
     handles: usize,
 }

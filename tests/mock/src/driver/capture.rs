@@ -6,7 +6,7 @@ use std::ptr::null;
 use cuda_sys::driver::*;
 
 use crate::entry::{Outcome, input, put, put_optional, require, valid};
-use crate::ledger::ResourceKind;
+use crate::ledger::{ResourceKind, ViolationKind};
 use crate::model::capture::{Capture, Position};
 use crate::model::graph::Graph;
 use crate::state::{Handle, State, Thread};
@@ -16,6 +16,16 @@ fn check_mode(mode: CUstreamCaptureMode) -> Outcome {
 }
 
 impl State {
+    fn report_context_wait(&mut self) {
+        if self.context_waits > 0 {
+            let call = self.thread().call;
+            let description =
+                format!("{call} was called while another thread waited for a context");
+            self.ledger
+                .report(ViolationKind::CaptureDuringContextWait, description);
+        }
+    }
+
     /// Asking ruins nothing.
     fn capture_status(
         &mut self,
@@ -52,6 +62,7 @@ entry_points!(
             CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
         )?;
         require(cuda.capture_of(origin).is_none(), CUDA_ERROR_ILLEGAL_STATE)?;
+        cuda.report_context_wait();
         let capture = cuda.open(ResourceKind::Graph, None);
         cuda.graphs.all.insert(capture, Graph::default());
         cuda.captures.insert(
@@ -75,6 +86,7 @@ entry_points!(
             .capture
             .clone()
             .ok_or(CUDA_ERROR_ILLEGAL_STATE)?;
+        cuda.report_context_wait();
         let handle = position.capture;
         let Capture {
             origin,

@@ -166,7 +166,10 @@ entry_points!(
         let context = cuda.working_context(context)?;
         let captures = cuda.captures_in(context);
         cuda.ruin(captures, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)?;
-        cuda.wait_for_context(context)
+        cuda.context_waits += 1;
+        let outcome = cuda.wait_for_context(context);
+        cuda.context_waits -= 1;
+        outcome
     },
     fn cuCtxEnablePeerAccess(cuda: _, peer: CUcontext, flags: u32) {
         valid(flags == 0)?;

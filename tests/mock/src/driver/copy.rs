@@ -7,6 +7,7 @@ use cuda_sys::driver::*;
 
 use crate::entry::{Outcome, input, valid};
 use crate::model::access::{Region, Span};
+use crate::model::pageable::LATE_BYTES;
 use crate::model::work::Work;
 use crate::state::Session;
 
@@ -46,6 +47,15 @@ impl Session {
             .is_some_and(|found| !found.is_host_visible())
     }
 
+    /// No graph can hold a copy that names its contexts.
+    fn check_peer_copy(&mut self, contexts: [CUcontext; 2], stream: CUstream) -> Outcome {
+        for context in contexts {
+            self.working_context(context)?;
+        }
+        let stream = self.stream(stream)?;
+        self.forbid_on_capturing(stream)
+    }
+
     /// A copy without a stream is one of the calls without `Async` in their name.
     ///
     /// # Safety
@@ -71,12 +81,27 @@ impl Session {
             }
             // SAFETY: by this function's contract.
             let bytes = unsafe { source.span.read() };
-            return self.submit(stream, Work::Upload { bytes, target });
+            let is_late = !synchronous && bytes.len() >= LATE_BYTES;
+            let late = is_late.then(|| self.late_source(source.span));
+            return self.submit(
+                stream,
+                Work::Upload {
+                    bytes,
+                    late,
+                    target,
+                },
+            );
         }
         let pageable = source.allocation.is_none() || target.allocation.is_none();
         let within_devices = self.is_on_device(&source) && self.is_on_device(&target);
+        let is_pinned = |region| {
+            self.memory
+                .allocation(region)
+                .is_some_and(|found| found.is_host())
+        };
+        let within_host = is_pinned(&source) && is_pinned(&target);
         self.submit(stream, Work::Copy { source, target })?;
-        if pageable || (synchronous && !within_devices) {
+        if pageable || within_host || (synchronous && !within_devices) {
             self.wait_for_stream(stream)?;
         }
         Ok(())
@@ -200,8 +225,7 @@ entry_points!(
         from_context: CUcontext,
         bytes: usize,
     ) {
-        cuda.working_context(to_context)?;
-        cuda.working_context(from_context)?;
+        cuda.check_peer_copy([to_context, from_context], null_mut())?;
         cuMemcpyDtoD(cuda, to, from, bytes)
     },
     fn cuMemcpyPeerAsync(
@@ -213,8 +237,7 @@ entry_points!(
         bytes: usize,
         stream: CUstream,
     ) {
-        cuda.working_context(to_context)?;
-        cuda.working_context(from_context)?;
+        cuda.check_peer_copy([to_context, from_context], stream)?;
         cuMemcpyDtoDAsync(cuda, to, from, bytes, stream)
     },
     fn cuMemcpy2D(cuda: _, copy: *const CUDA_MEMCPY2D) {
@@ -228,8 +251,7 @@ entry_points!(
     },
     fn cuMemcpy3DPeerAsync(cuda: _, copy: *const CUDA_MEMCPY3D_PEER, stream: CUstream) {
         let copy = input(copy)?;
-        cuda.working_context(copy.srcContext)?;
-        cuda.working_context(copy.dstContext)?;
+        cuda.check_peer_copy([copy.srcContext, copy.dstContext], stream)?;
         if (copy.Depth, copy.srcZ, copy.dstZ) != (1, 0, 0) {
             return Err(cuda.not_modelled("copies of more than the first layer"));
         }

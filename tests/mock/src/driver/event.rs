@@ -121,7 +121,7 @@ entry_points!(
         let stream = stream.unwrap_or_else(|| cuda.add_stream(context));
         cuda.context(context).recording_stream = Some(stream);
         cuda.streams[stream].non_blocking = true;
-        let work = cuda.unawaited_work(context);
+        let work = cuda.unawaited_work(|stream| stream.context == context);
         let recording = cuda.queue_record(stream, work)?;
         cuda.events
             .insert(event as Handle, Event { recording, ..old });

@@ -68,7 +68,11 @@ impl Session {
         let target = self.known_region(Span::line(to as usize, bytes.len()))?;
         let bytes = bytes.to_vec();
         let work = if self.is_on_device(&target) {
-            Work::Upload { bytes, target }
+            Work::Upload {
+                bytes,
+                late: None,
+                target,
+            }
         } else {
             Work::Signal { bytes, target }
         };

@@ -37,6 +37,18 @@ impl State {
         Ok(())
     }
 
+    /// Whether an earlier launch allocated memory that nothing has freed.
+    fn still_holds_memory(&self, graph: &Graph) -> bool {
+        let is_unfreed = |node: &Work| match node {
+            Work::Allocate(region) => self
+                .memory
+                .allocation(region)
+                .is_some_and(|own| !own.released),
+            _ => false,
+        };
+        graph.last_launch.is_some() && !graph.frees_on_launch && graph.nodes.iter().any(is_unfreed)
+    }
+
     fn user_object(&mut self, object: CUuserObject, count: u32) -> Outcome<(Handle, u64)> {
         self.live(object as Handle, ResourceKind::UserObject)
             .or(Err(CUDA_ERROR_INVALID_VALUE))?;
@@ -48,6 +60,8 @@ impl State {
 /// The only flag of a user object, and the only one of a graph's reference to it.
 const NO_DESTRUCTOR_SYNC: u32 = 1;
 const MOVE_REFERENCE: u32 = 1;
+
+const AUTO_FREE_ON_LAUNCH: u64 = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH.bits() as u64;
 
 entry_points!(
     driver,
@@ -81,10 +95,15 @@ entry_points!(
         cuda: _,
         executable: *mut CUgraphExec,
         graph: CUgraph,
-        _flags: u64,
+        flags: u64,
     ) {
         cuda.current()?;
-        output(executable)?.write(cuda.copy_graph(graph, ResourceKind::GraphExec)? as CUgraphExec);
+        let (executable, handle) = (
+            output(executable)?,
+            cuda.copy_graph(graph, ResourceKind::GraphExec)?,
+        );
+        cuda.graphs.graph(handle).frees_on_launch = flags & AUTO_FREE_ON_LAUNCH != 0;
+        executable.write(handle as CUgraphExec);
         Ok(())
     },
     fn cuGraphExecDestroy(cuda: _, executable: CUgraphExec) {
@@ -101,6 +120,7 @@ entry_points!(
             .graph(executable as Handle, ResourceKind::GraphExec)?
             .clone();
         cuda.forbid_on_capturing(stream)?;
+        valid(!cuda.still_holds_memory(&graph))?;
         cuda.submit_after(stream, Work::Nothing, graph.last_launch)?;
         graph
             .nodes

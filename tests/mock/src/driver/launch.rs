@@ -140,6 +140,23 @@ impl State {
         extra: *mut *mut c_void,
     ) -> Outcome {
         let stream = self.stream(stream)?;
+        // SAFETY: by this function's contract.
+        match unsafe { self.accept_launch(function, shape, stream, pointers, extra) } {
+            Ok(kernel) => self.submit(stream, Work::Kernel(kernel)),
+            Err(code) => self.ruin(self.capture_of(stream), code).and(Err(code)),
+        }
+    }
+
+    /// # Safety
+    /// `pointers` and `extra` are as `cuLaunchKernel` requires.
+    unsafe fn accept_launch(
+        &mut self,
+        function: CUfunction,
+        shape: Shape,
+        stream: usize,
+        pointers: *mut *mut c_void,
+        extra: *mut *mut c_void,
+    ) -> Outcome<Kernel> {
         let found = self.function(function)?;
         let (module, parameters) = (found.module, found.entry.parameters.clone());
         let (context, device) = (self.streams[stream].context, self.streams[stream].device);
@@ -152,14 +169,11 @@ impl State {
         self.check_shape(function, device, &shape)?;
         // SAFETY: by this function's contract.
         let arguments = unsafe { arguments(&parameters, pointers, extra) }?;
-        self.submit(
-            stream,
-            Work::Kernel(Kernel {
-                function: function as Handle,
-                shape,
-                arguments,
-            }),
-        )
+        Ok(Kernel {
+            function: function as Handle,
+            shape,
+            arguments,
+        })
     }
 }
 

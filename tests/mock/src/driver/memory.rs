@@ -32,14 +32,10 @@ impl State {
 }
 
 impl Session {
-    /// A plain free waits for the work of the memory's context first, except for pool memory.
+    /// A plain free waits for all work of the memory's device first, except for pool memory.
     fn free(&mut self, address: usize, kinds: &[ResourceKind]) -> Outcome {
         let allocation = self.freeable(address, kinds)?;
-        let (context, device, pooled) = (
-            allocation.context,
-            allocation.device,
-            allocation.pool.is_some(),
-        );
+        let (device, pooled) = (allocation.device, allocation.pool.is_some());
         self.healthy(device)?;
         self.forbid_during_capture()?;
         if pooled {
@@ -47,11 +43,12 @@ impl Session {
             let bytes = self.memory.around(address).map_or(0, |own| own.bytes);
             self.host_access(address, bytes, true);
         } else {
-            self.wait_for_context(context)?;
+            self.wait_for_device(device)?;
         }
         // Another thread may have freed it during the wait.
         self.freeable(address, kinds)?;
         self.free_now(address);
+        self.apply_release_thresholds();
         Ok(())
     }
 }

@@ -123,6 +123,9 @@ entry_points!(
                 values,
             },
         )?;
+        cuda.wait_for_module_users(Some(context))?;
+        // Another thread may have destroyed the context during the wait.
+        cuda.current()?;
         module.write(cuda.load_module(Some(context), ptx)? as CUmodule);
         Ok(())
     },
@@ -130,13 +133,7 @@ entry_points!(
         let handle = module as Handle;
         cuda.destroyable(handle, ResourceKind::Module)?;
         let only = cuda.module(handle)?.context;
-        let users = cuda
-            .contexts
-            .iter()
-            .filter(|(own, state)| state.active && only.is_none_or(|only| only == **own));
-        for context in users.map(|(context, _)| *context).collect::<Vec<_>>() {
-            cuda.wait_for_context(context)?;
-        }
+        cuda.wait_for_module_users(only)?;
         cuda.unload_module(handle);
         Ok(())
     },
@@ -193,6 +190,8 @@ entry_points!(
                 },
             )?,
         );
+        // A library belongs to no device, so a dead one does not keep it from loading.
+        let _ = cuda.wait_for_module_users(None);
         library.write(cuda.load_module(None, ptx)? as CUlibrary);
         Ok(())
     },

@@ -1,12 +1,12 @@
-//! Memory pools, and allocation and freeing in stream order. A mock pool keeps no freed memory.
+//! Memory pools, and allocation and freeing in stream order.
 
 use std::ffi::c_void;
 
 use cuda_sys::driver::*;
 
-use crate::entry::{Outcome, input, inputs, output, put, require, valid};
+use crate::entry::{Outcome, input, inputs, output, put, valid};
 use crate::ledger::ResourceKind;
-use crate::model::memory::Pool;
+use crate::model::pool::Pool;
 use crate::model::work::Work;
 use crate::state::{Handle, State};
 
@@ -68,16 +68,12 @@ entry_points!(
         let (pool, properties) = (output(pool)?, input(properties)?);
         valid(properties.allocType == CU_MEM_ALLOCATION_TYPE_PINNED)?;
         let device = cuda.device_at(&properties.location, FEATURE)?;
+        cuda.forbid_during_capture()?;
+        let mut created = Pool::new(device, properties.maxSize);
+        cuda.reserve_for_pool(&mut created)?;
         let handle = cuda.open(ResourceKind::Pool, None);
         cuda.resource(handle).device = Some(device);
-        cuda.memory.pools.insert(
-            handle,
-            Pool {
-                device,
-                max_bytes: properties.maxSize,
-                ..Pool::default()
-            },
-        );
+        cuda.memory.pools.insert(handle, created);
         pool.write(handle as CUmemoryPool);
         Ok(())
     },
@@ -86,6 +82,7 @@ entry_points!(
         cuda.destroyable(handle, ResourceKind::Pool)
             .or(Err(CUDA_ERROR_INVALID_VALUE))?;
         cuda.ledger.close(handle);
+        cuda.destroy_pool(handle);
         for device in cuda
             .devices
             .iter_mut()
@@ -95,9 +92,11 @@ entry_points!(
         }
         Ok(())
     },
-    fn cuMemPoolTrimTo(cuda: _, pool: CUmemoryPool, _keep: usize) {
+    fn cuMemPoolTrimTo(cuda: _, pool: CUmemoryPool, keep: usize) {
         cuda.forbid_during_capture()?;
-        cuda.pool(pool).map(drop)
+        cuda.pool(pool)?;
+        cuda.trim_pools(|handle, _| (handle == pool as Handle).then_some(keep));
+        Ok(())
     },
     fn cuMemPoolSetAttribute(
         cuda: _,
@@ -121,9 +120,8 @@ entry_points!(
         let pool = cuda.pool(pool)?;
         match attribute {
             CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => put(value.cast(), pool.release_threshold),
-            CU_MEMPOOL_ATTR_USED_MEM_CURRENT | CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => {
-                put(value.cast(), pool.used_bytes as u64)
-            }
+            CU_MEMPOOL_ATTR_USED_MEM_CURRENT => put(value.cast(), pool.used_bytes as u64),
+            CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => put(value.cast(), pool.reserved_bytes() as u64),
             _ => Err(cuda.not_modelled("reading this pool attribute")),
         }
     },
@@ -158,23 +156,15 @@ entry_points!(
         stream: CUstream,
     ) {
         let (address, (stream, capture)) = (output(address)?, cuda.ordered_stream(stream)?);
-        let Pool {
-            device,
-            max_bytes,
-            used_bytes,
-            ..
-        } = *cuda.pool(pool)?;
+        let device = cuda.pool(pool)?.device;
         if bytes == 0 {
             address.write(0);
             return Ok(());
         }
-        require(
-            max_bytes == 0 || bytes <= max_bytes - used_bytes,
-            CUDA_ERROR_OUT_OF_MEMORY,
-        )?;
         let context = cuda.streams[stream].context;
-        let start = cuda.allocate_on(ResourceKind::PoolMemory, context, device, bytes)?;
-        cuda.memory.pool(pool as Handle).used_bytes += bytes;
+        // A graph's memory only takes its properties from the pool.
+        let chunks = capture.is_none().then_some(pool as Handle);
+        let start = cuda.allocate_on(ResourceKind::PoolMemory, context, device, bytes, chunks)?;
         let allocation = cuda.memory.at(start);
         (allocation.pool, allocation.capture) = (Some(pool as Handle), capture);
         let work = Work::Allocate(allocation.whole());
@@ -195,7 +185,9 @@ entry_points!(
         } else {
             Work::Free(allocation.whole())
         };
-        cuda.release(address as usize);
-        cuda.submit(stream, work)
+        cuda.submit(stream, work)?;
+        let done = cuda.end_point(stream);
+        cuda.release(address as usize, Some(done));
+        Ok(())
     }
 );

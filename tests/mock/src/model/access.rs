@@ -41,7 +41,7 @@ impl Span {
         self.start..self.end().expect("a region's end was checked")
     }
 
-    fn row_starts(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn row_starts(&self) -> impl Iterator<Item = usize> {
         (0..self.rows).map(|row| self.start + row * self.pitch)
     }
 
@@ -118,6 +118,19 @@ fn race(first: &str, second: &str, span: &Span) -> String {
 }
 
 impl State {
+    pub(crate) fn report_late_use(&mut self, actor: &Actor, address: usize) {
+        let description = format!("{} ran on {address:#x} after it was freed", actor.call);
+        self.ledger.report(ViolationKind::UseAfterFree, description);
+    }
+
+    pub(crate) fn report_host_change(&mut self, actor: &Actor, address: usize) {
+        let description = format!(
+            "the host changed {address:#x} while {} was using it",
+            actor.call
+        );
+        self.ledger.report(ViolationKind::Race, description);
+    }
+
     /// Records an access, and says whether the memory is still there.
     pub(crate) fn access(&mut self, actor: &Actor, region: &Region, writes: bool) -> bool {
         let span = region.span;
@@ -129,8 +142,7 @@ impl State {
             |part: &&Allocation| part.chunk.is_none() || part.handle <= actor.queued_after;
         let parts = self.memory.live_parts(region);
         let Some(parts) = parts.filter(|parts| parts.iter().all(is_meant)) else {
-            let description = format!("{} ran on {:#x} after it was freed", actor.call, span.start);
-            self.ledger.report(ViolationKind::UseAfterFree, description);
+            self.report_late_use(actor, span.start);
             return false;
         };
         let racing = parts

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cuda_sys::driver::*;
 
 use super::attributes;
-use super::memory::Pool;
+use super::pool::Pool;
 use crate::entry::{Outcome, require, valid};
 use crate::ledger::ViolationKind;
 use crate::state::{Handle, Session, State, Thread};
@@ -36,13 +36,7 @@ impl Device {
                 ..Context::default()
             },
         );
-        cuda.memory.pools.insert(
-            pool,
-            Pool {
-                device: ordinal,
-                ..Pool::default()
-            },
-        );
+        cuda.memory.pools.insert(pool, Pool::new(ordinal, 0));
         Self {
             attributes: attributes::of_device(ordinal),
             available: true,

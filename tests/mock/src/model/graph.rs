@@ -20,6 +20,8 @@ pub(crate) struct Graph {
     pub(crate) references: References,
     /// Launches of one executable graph never overlap.
     pub(crate) last_launch: Option<Mark>,
+    /// A launch frees what the one before it left allocated.
+    pub(crate) frees_on_launch: bool,
 }
 
 pub(crate) struct UserObject {

@@ -87,6 +87,7 @@ impl State {
     pub(crate) fn reserve_range(&mut self, bytes: usize, alignment: usize) -> Outcome<usize> {
         let pages = bytes.checked_add(alignment).and_then(Pages::reserve);
         let pages = pages.ok_or(CUDA_ERROR_OUT_OF_MEMORY)?;
+        self.memory.address_space.take(bytes)?;
         let start = pages.start.next_multiple_of(alignment);
         let handle = self.open(ResourceKind::AddressRange, None);
         let resource = self.resource(handle);
@@ -116,6 +117,7 @@ impl State {
                 .all(|chunk| chunk.released),
         )?;
         self.ledger.close(handle);
+        self.memory.address_space.give_back(range.len());
         let mappings = &mut self.memory.mappings;
         mappings.quarantine.push_back(range.start);
         if mappings.quarantine.len() > QUARANTINED_RANGES {

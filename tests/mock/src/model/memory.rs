@@ -1,14 +1,16 @@
-//! Allocations of every kind, backed by host bytes, and the pools that some come from.
+//! Allocations of every kind, backed by host bytes.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use cuda_sys::driver::*;
 
 use super::access::{Region, Span};
+use super::clock::Point;
 use super::history::History;
 use super::mapping::{Chunk, Mappings};
+use super::pool::Pool;
 use crate::entry::{Outcome, require, valid};
 use crate::ledger::{ResourceKind, ViolationKind};
 use crate::state::{Handle, State};
@@ -64,6 +66,8 @@ pub(crate) struct Allocation {
     pub(crate) device: usize,
     pub(crate) flags: u32,
     pub(crate) pool: Option<Handle>,
+    /// Its place in the pool's chunks. A graph's memory has none.
+    pool_offset: Option<usize>,
     /// The capture that allocated it.
     pub(crate) capture: Option<Handle>,
     /// A module's variable, which only unloading frees.
@@ -103,20 +107,31 @@ impl Allocation {
     }
 }
 
+/// What reserved ranges and pools take of the process's addresses.
 #[derive(Default)]
-pub(crate) struct Pool {
-    pub(crate) device: usize,
-    /// 0 for no limit.
-    pub(crate) max_bytes: usize,
-    pub(crate) used_bytes: usize,
-    pub(crate) release_threshold: u64,
-    pub(crate) peer_devices: BTreeSet<usize>,
+pub(crate) struct AddressSpace {
+    pub(crate) limit: Option<usize>,
+    taken: usize,
+}
+
+impl AddressSpace {
+    pub(crate) fn take(&mut self, bytes: usize) -> Outcome {
+        let taken = self.taken.checked_add(bytes);
+        let taken = taken.filter(|taken| self.limit.is_none_or(|limit| *taken <= limit));
+        self.taken = taken.ok_or(CUDA_ERROR_OUT_OF_MEMORY)?;
+        Ok(())
+    }
+
+    pub(crate) fn give_back(&mut self, bytes: usize) {
+        self.taken -= bytes;
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Memory {
     pub(crate) pools: BTreeMap<Handle, Pool>,
     pub(crate) mappings: Mappings,
+    pub(crate) address_space: AddressSpace,
     allocations: BTreeMap<usize, Allocation>,
     quarantine: VecDeque<usize>,
     quarantined_bytes: usize,
@@ -230,7 +245,11 @@ impl Memory {
 }
 
 impl State {
+    /// When the device runs short, its pools first give back what they keep.
     pub(crate) fn take_device_memory(&mut self, device: usize, bytes: usize) -> Outcome {
+        if bytes > self.installation.machine.memory - self.devices[device].used_bytes {
+            self.trim_pools(|_, pool| (pool.device == device).then_some(0));
+        }
         let used = &mut self.devices[device].used_bytes;
         require(
             bytes <= self.installation.machine.memory - *used,
@@ -248,15 +267,17 @@ impl State {
         bytes: usize,
     ) -> Outcome<usize> {
         let device = self.contexts[&context].device;
-        self.allocate_on(kind, context, device, bytes)
+        self.allocate_on(kind, context, device, bytes, None)
     }
 
+    /// The memory comes out of the chunks of `pool` if there is one, and otherwise from the device.
     pub(crate) fn allocate_on(
         &mut self,
         kind: ResourceKind,
         context: Handle,
         device: usize,
         bytes: usize,
+        pool: Option<Handle>,
     ) -> Outcome<usize> {
         valid(bytes > 0)?;
         require(
@@ -266,11 +287,12 @@ impl State {
         let storage = Storage::new(bytes).ok_or(CUDA_ERROR_OUT_OF_MEMORY)?;
         storage.scribble(FRESH_BYTE);
         let start = storage.address.next_multiple_of(ALIGNMENT);
-        if kind != ResourceKind::PinnedMemory {
+        let pool_offset = pool.map(|pool| self.place_block(pool, bytes)).transpose()?;
+        if pool.is_none() && kind != ResourceKind::PinnedMemory {
             self.take_device_memory(device, bytes)?;
         }
-        self.track(kind, context, device, Span::line(start, bytes))
-            .storage = Some(storage);
+        let allocation = self.track(kind, context, device, Span::line(start, bytes));
+        (allocation.storage, allocation.pool_offset) = (Some(storage), pool_offset);
         Ok(start)
     }
 
@@ -307,6 +329,7 @@ impl State {
             device,
             flags: 0,
             pool: None,
+            pool_offset: None,
             capture: None,
             is_global: false,
             released: false,
@@ -338,8 +361,9 @@ impl State {
         Err(CUDA_ERROR_INVALID_VALUE)
     }
 
-    /// The program's half of a free: the address is no longer its own.
-    pub(crate) fn release(&mut self, start: usize) {
+    /// The program's half of a free: the address is no longer its own. The device's half of a
+    /// stream-ordered free is done at the point `done`.
+    pub(crate) fn release(&mut self, start: usize, done: Option<Point>) {
         let allocation = self.memory.at(start);
         allocation.released = true;
         let Allocation {
@@ -347,19 +371,19 @@ impl State {
             bytes,
             device,
             pool,
+            pool_offset,
             ..
         } = *allocation;
-        if !allocation.is_host() {
+        if let Some((pool, offset)) = pool.zip(pool_offset) {
+            self.free_block(pool, offset, bytes, done);
+        } else if !allocation.is_host() {
             self.devices[device].used_bytes -= bytes;
-        }
-        if let Some(pool) = pool {
-            self.memory.pool(pool).used_bytes -= bytes;
         }
         self.ledger.close(handle);
     }
 
     pub(crate) fn free_now(&mut self, start: usize) {
-        self.release(start);
+        self.release(start, None);
         self.memory.discard(start);
     }
 

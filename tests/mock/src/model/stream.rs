@@ -1,4 +1,4 @@
-//! Streams as queues of deferred work: ordering, progress, waiting, and what a fault does to them.
+//! Streams as queues of deferred work: ordering, progress, and what a fault does to them.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, OnceLock};
@@ -12,7 +12,7 @@ use super::clock::{Clock, Mark, Point};
 use super::work::{Watch, Work};
 use crate::entry::{Outcome, require};
 use crate::ledger::ResourceKind;
-use crate::state::{Handle, Session, State, Thread, notify};
+use crate::state::{Handle, State, Thread, notify};
 
 #[derive(Default)]
 pub(crate) struct Stream {
@@ -22,7 +22,6 @@ pub(crate) struct Stream {
     pub(crate) non_blocking: bool,
     pub(crate) priority: i32,
     pub(crate) capture: Option<Position>,
-    pub(crate) closed_gates: BTreeSet<Handle>,
     pub(crate) queue: VecDeque<Operation>,
     /// How many queued operations the host would notice without asking.
     pub(crate) noticeable: usize,
@@ -95,15 +94,16 @@ impl State {
 
     /// The end of what the stream has been given so far.
     pub(crate) fn mark(&self, stream: usize) -> Mark {
-        let Stream {
-            submitted, clock, ..
-        } = &self.streams[stream];
         Mark {
-            point: Point {
-                stream,
-                count: *submitted,
-            },
-            clock: clock.clone(),
+            point: self.end_point(stream),
+            clock: self.streams[stream].clock.clone(),
+        }
+    }
+
+    pub(crate) fn end_point(&self, stream: usize) -> Point {
+        Point {
+            stream,
+            count: self.streams[stream].submitted,
         }
     }
 
@@ -115,15 +115,10 @@ impl State {
         earlier.unwrap_or_else(|| self.mark(stream))
     }
 
-    /// The ends of those of the context's streams that have work which the host has not waited for.
-    pub(crate) fn unawaited_work(&self, context: Handle) -> Vec<Mark> {
+    /// The ends of those of the chosen streams that have work which the host has not waited for.
+    pub(crate) fn unawaited_work(&self, chosen: impl Fn(&Stream) -> bool) -> Vec<Mark> {
         let is_unawaited = |stream: &usize| {
-            let own = &self.streams[*stream];
-            let end = Point {
-                stream: *stream,
-                count: own.submitted,
-            };
-            own.context == context && !self.host_clock.includes(end)
+            chosen(&self.streams[*stream]) && !self.host_clock.includes(self.end_point(*stream))
         };
         (0..self.streams.len())
             .filter(is_unawaited)
@@ -201,6 +196,18 @@ impl State {
         self.streams[point.stream].finished >= point.count
     }
 
+    /// Whether `point` cannot be reached before a [`Hold`](crate::Hold) is dropped.
+    pub(crate) fn is_held(&self, point: Point) -> bool {
+        if self.reached(point) {
+            return false;
+        }
+        let own = &self.streams[point.stream];
+        let clock = &own.queue[(point.count - own.finished - 1) as usize].clock;
+        self.holds
+            .values()
+            .any(|gate| !self.reached(*gate) && clock.includes(*gate))
+    }
+
     /// A stream whose first operation can start, and has to before `goal` gets any further.
     pub(crate) fn next_towards(&self, goal: usize, host_work: bool) -> Option<usize> {
         let (mut candidates, mut seen) = (vec![goal], BTreeSet::new());
@@ -213,7 +220,7 @@ impl State {
             let unmet = first.after.iter().filter(|point| !self.reached(**point));
             candidates.extend(unmet.map(|point| point.stream));
             let can_start = match &first.work {
-                Work::Gate(gate) => !stream.closed_gates.contains(gate),
+                Work::Gate(gate) => !self.holds.contains_key(gate),
                 Work::Host(_) => host_work,
                 _ => true,
             };
@@ -261,10 +268,7 @@ impl State {
 
     pub(crate) fn advance_all(&mut self) {
         for stream in 0..self.streams.len() {
-            self.advance(Point {
-                stream,
-                count: self.streams[stream].submitted,
-            });
+            self.advance(self.end_point(stream));
         }
     }
 
@@ -289,30 +293,5 @@ impl State {
             }
         }
         notify();
-    }
-}
-
-impl Session {
-    pub(crate) fn wait(&mut self, mark: &Mark) -> Outcome {
-        loop {
-            let outcome = self.query(mark);
-            if self.reached(mark.point) {
-                return outcome;
-            }
-            self.blocked_threads += 1;
-            self.sleep();
-            self.blocked_threads -= 1;
-        }
-    }
-
-    pub(crate) fn wait_for_stream(&mut self, stream: usize) -> Outcome {
-        let mark = self.mark(stream);
-        self.wait(&mark)
-    }
-
-    pub(crate) fn wait_for_context(&mut self, context: Handle) -> Outcome {
-        let marks = self.unawaited_work(context);
-        marks.iter().try_for_each(|mark| self.wait(mark))?;
-        self.healthy(self.contexts[&context].device)
     }
 }

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::access::{Actor, Region, Span};
 use super::callbacks::HostWork;
+use super::pageable::LateSource;
 use crate::kernel::{Fault, Kernel};
-use crate::ledger::ViolationKind;
 use crate::state::{Handle, State};
 
 #[derive(Clone)]
@@ -19,9 +19,10 @@ pub(crate) enum Work {
         source: Region,
         target: Region,
     },
-    /// A copy from pageable memory, which the driver reads before the call returns.
+    /// A copy from pageable memory, with the bytes that it had at the call.
     Upload {
         bytes: Vec<u8>,
+        late: Option<LateSource>,
         target: Region,
     },
     Fill {
@@ -107,10 +108,7 @@ impl State {
             if now.is_some_and(|now| {
                 now.other_writers == then.other_writers && now.bytes != then.bytes
             }) {
-                let (call, address) = (actor.call, then.region.span.start);
-                let description =
-                    format!("the host changed {address:#x} while {call} was using it");
-                self.ledger.report(ViolationKind::Race, description);
+                self.report_host_change(actor, then.region.span.start);
             }
         }
         let mut accesses = work.accesses().into_iter();
@@ -121,10 +119,19 @@ impl State {
             // SAFETY: `access` found both alive. Pageable memory is the caller's to keep so, and a
             // call that copies to it waits for the copy.
             Work::Copy { source, target } => unsafe { target.span.write(&source.span.read()) },
-            // SAFETY: as for a copy. The call made `bytes` as long as the target.
-            Work::Upload { bytes, target } | Work::Signal { bytes, target } => unsafe {
-                target.span.write(bytes);
-            },
+            Work::Upload {
+                bytes,
+                late,
+                target,
+            } => {
+                let now = late
+                    .as_ref()
+                    .and_then(|source| self.read_late(actor, source, bytes));
+                // SAFETY: `access` found the target alive.
+                unsafe { target.span.write(now.as_ref().unwrap_or(bytes)) };
+            }
+            // SAFETY: `access` found the target alive.
+            Work::Signal { bytes, target } => unsafe { target.span.write(bytes) },
             // SAFETY: `access` found the target alive.
             Work::Fill { pattern, target } => unsafe { target.span.fill(pattern) },
             Work::Timestamp(time) => drop(time.set(Instant::now())),

@@ -5,9 +5,12 @@
     reason = "the mock checks every handle and address"
 )]
 
+mod captures;
 mod contexts;
 mod detection;
 mod mappings;
+mod pools;
+mod waits;
 
 use std::ptr::null_mut;
 
@@ -59,6 +62,44 @@ fn location(device: i32) -> CUmemLocation {
         type_: CU_MEM_LOCATION_TYPE_DEVICE,
         id: device,
     }
+}
+
+fn create_pool(max_bytes: usize) -> Result<CUmemoryPool, i32> {
+    let properties = CUmemPoolProps {
+        allocType: CU_MEM_ALLOCATION_TYPE_PINNED,
+        location: location(0),
+        maxSize: max_bytes,
+        ..Default::default()
+    };
+    let mut pool = null_mut();
+    match unsafe { cuMemPoolCreate(&mut pool, &properties) } {
+        CUDA_SUCCESS => Ok(pool),
+        CUresult(code) => Err(code),
+    }
+}
+
+/// Runs `call` on another thread while `stream` is held, and says whether it blocked. If so,
+/// `meanwhile` runs before the stream is released.
+fn blocks(stream: CUstream, call: &dyn Fn() -> CUresult, meanwhile: impl FnOnce()) -> bool {
+    struct Shared<'a>(&'a dyn Fn() -> CUresult);
+    // SAFETY: the closures only pass CUDA's handles to CUDA, which takes them on any thread.
+    unsafe impl Sync for Shared<'_> {}
+    let call = &Shared(call);
+    std::thread::scope(|scope| {
+        let _hold = cuda_mock::hold(stream);
+        let caller = scope.spawn(move || {
+            start();
+            ok(call.0());
+        });
+        while !caller.is_finished() {
+            if cuda_mock::blocked_threads() > 0 {
+                meanwhile();
+                return true;
+            }
+            std::thread::yield_now();
+        }
+        false
+    })
 }
 
 /// How much of the current device's memory is taken.

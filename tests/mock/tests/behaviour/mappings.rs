@@ -9,7 +9,7 @@ use crate::{MIB, capture, found, launch, load_poke, location, ok, resources, sta
 const CHUNK: usize = 2 * MIB;
 const RANGE: usize = 64 << 30;
 
-pub fn create(bytes: usize) -> Result<u64, i32> {
+fn create(bytes: usize) -> Result<u64, i32> {
     let properties = CUmemAllocationProp {
         type_: CU_MEM_ALLOCATION_TYPE_PINNED,
         location: location(0),
