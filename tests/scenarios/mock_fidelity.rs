@@ -46,20 +46,58 @@ struct World {
     trapping: CUfunction,
 }
 
+const MIB: usize = 1 << 20;
+const DEVICE: CUmemLocation = CUmemLocation {
+    type_: CU_MEM_LOCATION_TYPE_DEVICE,
+    id: 0,
+};
+
 fn launch(function: CUfunction, stream: CUstream) -> CUresult {
+    launch_threads(function, 1, stream)
+}
+
+fn launch_threads(function: CUfunction, threads: u32, stream: CUstream) -> CUresult {
+    let none = null_mut();
+    unsafe { cuLaunchKernel(function, 1, 1, 1, threads, 1, 1, 0, stream, none, none) }
+}
+
+fn create_pool(pool: &mut CUmemoryPool) -> CUresult {
+    let properties = CUmemPoolProps {
+        allocType: CU_MEM_ALLOCATION_TYPE_PINNED,
+        location: DEVICE,
+        ..Default::default()
+    };
+    unsafe { cuMemPoolCreate(pool, &properties) }
+}
+
+fn device_memory() -> CUmemAllocationProp {
+    CUmemAllocationProp {
+        type_: CU_MEM_ALLOCATION_TYPE_PINNED,
+        location: DEVICE,
+        ..Default::default()
+    }
+}
+
+/// Reserves 8 MiB and maps its first 4 in two chunks.
+fn map_two_chunks(base: &mut CUdeviceptr) -> CUresult {
+    let (mut handle, flags) = (0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
     unsafe {
-        cuLaunchKernel(
-            function,
+        gives! { cuMemAddressReserve(base, 8 * MIB, 0, 0, 0) => 0; }
+        for at in [*base, *base + 2 * MIB as u64] {
+            gives! {
+                cuMemCreate(&mut handle, 2 * MIB, &device_memory(), 0) => 0;
+                cuMemMap(at, 2 * MIB, 0, handle, 0) => 0;
+                cuMemRelease(handle) => 0;
+            }
+        }
+        cuMemSetAccess(
+            *base,
+            4 * MIB,
+            &CUmemAccessDesc {
+                location: DEVICE,
+                flags,
+            },
             1,
-            1,
-            1,
-            1,
-            1,
-            1,
-            0,
-            stream,
-            null_mut(),
-            null_mut(),
         )
     }
 }
@@ -160,6 +198,8 @@ fn with_another_context_current() {
             cuEventRecord(it.event, raw) => 0;
             cuStreamWaitEvent(it.other, it.event, 0) => 0;
             cuStreamQuery(it.other) => 600;
+            cuCtxRecordEvent(it.context, it.event) => 0;
+            cuEventQuery(it.event) => 600;
         }
         drop(busy);
         gives! {
@@ -225,14 +265,108 @@ fn during_a_global_capture() {
         cuModuleLoadData(&mut null_mut(), PTX.as_ptr().cast()) => 0, 0;
         cuEventDestroy(it.event) => 0, 0;
         cuStreamDestroy(it.other) => 0, 0;
+        launch_threads(it.nothing, 4096, it.stream) => 1, 901;
+        cuMemcpyPeerAsync(it.memory, it.context, it.memory + 8, it.context, 8, it.stream) => 900, 901;
+        cuCtxRecordEvent(it.context, it.event) => 900, 901;
+        cuStreamSynchronize(it.other) => 900, 901;
+        create_pool(&mut null_mut()) => 900, 901;
+        { let mut base = 0; gives! { map_two_chunks(&mut base) => 0; } cuMemUnmap(base, 4 * MIB) } => 0, 0;
     }
     finish();
 }
 
-fn after_a_fault_and_a_reset() {
+fn after_a_capture() {
     let it = world();
+    let (mut graph, mut executable) = (null_mut(), null_mut());
     unsafe {
         gives! {
+            cuStreamBeginCapture(it.stream, CU_STREAM_CAPTURE_MODE_RELAXED) => 0;
+            cuEventRecord(it.event, it.stream) => 0;
+            cuEventQuery(it.event) => 907;
+            cuStreamEndCapture(it.stream, &mut graph) => 901;
+            cuEventQuery(it.event) => 1;
+            cuEventSynchronize(it.event) => 1;
+            cuStreamWaitEvent(it.other, it.event, 0) => 1;
+            cuStreamBeginCapture(it.stream, CU_STREAM_CAPTURE_MODE_RELAXED) => 0;
+            cuMemAllocAsync(&mut 0, 64, it.stream) => 0;
+            cuStreamEndCapture(it.stream, &mut graph) => 0;
+            cuGraphInstantiateWithFlags(&mut executable, graph, 0) => 0;
+            cuGraphLaunch(executable, it.stream) => 0;
+            cuGraphLaunch(executable, it.stream) => 1;
+        }
+    }
+    finish();
+}
+
+fn with_mappings() {
+    let it = world();
+    let (mut base, mut handle, mut granularity, mut ids) = (0, 0, 0, [0; 2]);
+    let (properties, minimum) = (device_memory(), CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    let chunk = 2 * MIB as u64;
+    unsafe {
+        gives! {
+            cuMemGetAllocationGranularity(&mut granularity, &properties, minimum) => 0;
+            cuMemAddressReserve(&mut 0, 1, 0, 0, 0) => 1;
+            cuMemCreate(&mut handle, MIB, &properties, 0) => 1;
+            cuMemCreate(&mut handle, 4 << 40, &properties, 0) => 2;
+            map_two_chunks(&mut base) => 0;
+            cuMemsetD8(base + chunk - 1, 0, 2) => 0;
+            cuMemcpyDtoH(it.pinned, base + chunk - 1, 2) => 0;
+            cuMemcpyDtoH(it.pinned, base + 2 * chunk - 1, 2) => 1;
+            cuMemFree(base) => 1;
+            cuMemFreeAsync(base, it.stream) => 1;
+            cuMemAddressFree(base, 8 * MIB) => 1;
+            cuCtxGetId(it.context, &mut ids[0]) => 0;
+            cuDevicePrimaryCtxReset(0) => 0;
+            cuCtxGetId(it.context, &mut 0) => 709;
+            cuDevicePrimaryCtxRetain(&mut null_mut(), 0) => 0;
+            cuCtxGetId(it.context, &mut ids[1]) => 0;
+            cuMemsetD8(base, 0, 4 * MIB) => 0;
+            cuCtxSynchronize() => 0;
+            cuCtxSetCurrent(null_mut()) => 0;
+            cuMemUnmap(base, 4 * MIB) => 0;
+            cuMemAddressFree(base, 8 * MIB) => 0;
+            map_two_chunks(&mut base) => 0;
+        }
+    }
+    finish();
+    assert_eq!(granularity, 2 * MIB);
+    assert_ne!(ids[0], ids[1]);
+}
+
+fn what_a_pool_keeps() {
+    let it = world();
+    let (mut pool, mut large, mut small, mut reserved) = (null_mut(), 0, 0, Vec::new());
+    unsafe {
+        let mut note = |pool| {
+            let (mut bytes, attribute) = (0_usize, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
+            gives! { cuMemPoolGetAttribute(pool, attribute, (&raw mut bytes).cast()) => 0; }
+            reserved.push(bytes / MIB);
+        };
+        gives! {
+            create_pool(&mut pool) => 0;
+            cuMemAllocFromPoolAsync(&mut large, 80 * MIB, pool, it.stream) => 0;
+            cuMemAllocFromPoolAsync(&mut small, 16, pool, it.stream) => 0;
+        }
+        for block in [large, small] {
+            gives! {
+                cuMemFreeAsync(block, it.stream) => 0;
+                cuMemPoolTrimTo(pool, 0) => 0;
+            }
+            note(pool);
+            gives! { cuStreamSynchronize(it.stream) => 0; }
+            note(pool);
+        }
+    }
+    finish();
+    assert_eq!(reserved, [96, 32, 32, 0]);
+}
+
+fn after_a_fault_and_a_reset() {
+    let (it, mut base) = (world(), 0);
+    unsafe {
+        gives! {
+            map_two_chunks(&mut base) => 0;
             launch(it.trapping, it.stream) => 0;
             cuStreamSynchronize(it.stream) => 719;
             cuStreamQuery(it.other) => 719;
@@ -245,6 +379,10 @@ fn after_a_fault_and_a_reset() {
             cuDevicePrimaryCtxRelease(0) => 0;
             cuStreamGetCtx(it.stream, &mut null_mut()) => 719;
             cuThreadExchangeStreamCaptureMode(&mut { CU_STREAM_CAPTURE_MODE_GLOBAL }) => 0;
+            cuCtxGetId(it.context, &mut 0) => 0;
+            cuCtxRecordEvent(it.context, it.event) => 719;
+            cuMemCreate(&mut 0, 2 * MIB, &device_memory(), 0) => 719;
+            cuMemUnmap(base, 4 * MIB) => 719;
             cuMemFree(it.memory) => 719;
             cuMemFreeAsync(it.pooled, it.stream) => 719;
             cuMemFreeHost(it.pinned) => 719;
@@ -266,7 +404,8 @@ fn main() -> std::process::ExitCode {
     let all = cuda_tests::scenarios![anywhere:
         bad_arguments, without_a_current_context, with_another_context_current,
         between_the_default_streams,
-        during_a_global_capture, after_a_fault_and_a_reset
+        during_a_global_capture, after_a_capture, with_mappings, what_a_pool_keeps,
+        after_a_fault_and_a_reset
     ];
     cuda_tests::run(&all.map(cuda_tests::Scenario::unsanitized))
 }
