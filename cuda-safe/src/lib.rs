@@ -28,6 +28,8 @@ extern crate std;
 
 #[allow(dead_code, reason = "which helpers are used depends on the libraries")]
 mod arguments;
+#[cfg(feature = "driver")]
+mod capture_gate;
 #[cfg(all(
     feature = "alloc",
     any(feature = "nvrtc", feature = "nvjitlink", feature = "nvfatbin")

@@ -11,6 +11,10 @@ use crate::{
 
 pub const DEPRECATED: &str = "#[deprecated = \"NVIDIA has deprecated this function\"]";
 
+const SYNCHRONIZES: &str = "It can wait for the whole device, which must not meet a capture. So it \
+    first waits for a `Graph::capture` on another thread to end, and inside one it is refused with \
+    [`Kind::Capturing`](crate::Kind::Capturing).";
+
 /// The module comment of a group, if the module is public.
 pub fn group(group: &Group<'_>) -> &'static str {
     if group.per_thread {
@@ -49,6 +53,7 @@ pub fn wrapper(plan: &Plan, wrapper: &Wrapper, since: Release) -> String {
             drain_rule(plan, wrapper)
         )),
         results(wrapper),
+        wrapper.synchronizes.then(|| SYNCHRONIZES.to_owned()),
     ];
     let paragraphs = paragraphs
         .iter()

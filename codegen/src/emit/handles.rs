@@ -5,14 +5,22 @@ use super::{
     text::{list, markdown, wrap},
     wrappers::{inputs, spell},
 };
-use crate::plan::{Handle, Plan, Wrapper};
+use crate::{
+    plan::{Handle, Plan, Wrapper},
+    table::Wait,
+};
 
 /// What the owned layer needs, on which these types are built.
 pub const CONDITION: &str = r#"#[cfg(all(feature = "alloc", feature = "driver"))]"#;
 
+const STALLS: &str =
+    "Destroying it waits for the device, so a drop leaves that until the device is idle.";
+
 const SYNCHRONIZES: &str = "Destroying it waits for all work on the device, which ruins any capture. \
-    During a [`Graph::capture`](crate::Graph::capture) that is put off until the capture ends. A \
-    capture that other code began cannot be seen: keep the handle until it has ended.";
+    A drop does that at once only if the device is idle and no \
+    [`Graph::capture`](crate::Graph::capture) is in progress, and otherwise leaves it to a later \
+    [`Device::synchronize`](crate::Device::synchronize) or to such a drop. A capture that other code \
+    began cannot be seen: keep the handle until it has ended.";
 
 pub fn file(plan: &Plan) -> String {
     let mut text = format!(
@@ -36,14 +44,15 @@ use crate::{{CStrPtr, Result, owned::library_handle::*, pointer::*}};\n",
 
 fn definition(plan: &Plan, handle: &Handle) -> String {
     let mut doc = wrap("    ///", "    ///", &markdown(&handle.doc));
-    if handle.synchronizes {
-        doc += &format!("    ///\n{}", wrap("    ///", "    ///", SYNCHRONIZES));
-    }
-    let reach = match (handle.synchronizes, plan.table.library.uses_device) {
-        (true, _) => "WholeDevice",
-        (false, true) => "Device",
-        (false, false) => "Host",
+    let (reach, note) = match handle.wait {
+        Some(Wait::Synchronizes) => ("WholeDevice", Some(SYNCHRONIZES)),
+        Some(Wait::Stalls) => ("Stalling", Some(STALLS)),
+        None if plan.table.library.uses_device => ("Device", None),
+        None => ("Host", None),
     };
+    if let Some(note) = note {
+        doc += &format!("    ///\n{}", wrap("    ///", "    ///", note));
+    }
     format!(
         "\nlibrary_handle! {{\n{doc}    {}({}), destroy {}, reach {reach}\n}}\n",
         handle.name,

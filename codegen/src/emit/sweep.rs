@@ -52,9 +52,12 @@ pub fn add_library(files: &mut Files, plan: &Plan, groups: &[Group<'_>]) {
         &cases,
         "];",
     );
+    let handles = plan.handles.iter();
+    let handles = handles.map(|it| format!("\nmoves_but_is_not_shared!({name}::{});", it.name));
+    let handles = String::from_iter(handles) + if plan.handles.is_empty() { "" } else { "\n" };
     files.add(
         format!("{FOLDER}/{name}/mod.rs"),
-        &format!("{modules}\n{all}"),
+        &format!("{modules}\n{all}{handles}"),
     );
     for group in groups {
         let module = if group.per_thread { "::per_thread" } else { "" };

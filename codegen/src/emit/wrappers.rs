@@ -346,7 +346,11 @@ arguments::check_room(needed, {check})?;"
 
     fn body(&self, plan: &Plan, wrapper: &Wrapper, module: &str) -> String {
         let name = &wrapper.function.name;
-        let mut text = self.before.clone();
+        let mut text = String::new();
+        if wrapper.synchronizes {
+            text += "    let _gate = crate::capture_gate::begin_device_wait()?;\n";
+        }
+        text += &self.before;
         if !wrapper.outcome.is_status() {
             text += &format!("    failure::require(&symbols::{name})?;\n");
         }

@@ -40,6 +40,8 @@ pub struct Wrapper {
     pub outcome: Outcome,
     /// Why its failures leave the latch alone, if they do.
     pub never_drains: Option<String>,
+    /// Whether it waits for a whole context or device, and so must keep clear of captures.
+    pub synchronizes: bool,
     /// What the caller must guarantee. It is a safe `fn` if there is nothing.
     pub safety: Vec<String>,
 }
@@ -235,6 +237,7 @@ fn conservative(context: &Context<'_>, function: &Function) -> Wrapper {
             Outcome::Value
         },
         never_drains: None,
+        synchronizes: false,
         safety: vec![safety::UNREVIEWED.to_owned()],
     }
 }
@@ -288,6 +291,13 @@ fn annotate(
         found.report(
             place,
             "`drain` means nothing in a library without a `latch`",
+        );
+    }
+    wrapper.synchronizes = entry.synchronizes;
+    if entry.synchronizes && !context.table.library.uses_device && !doubtful {
+        found.report(
+            place,
+            "`synchronizes` means nothing in a library without `uses_device`",
         );
     }
     if !doubtful && let Some(outcome) = found.check(place, outcome(context, fitter.function, entry))

@@ -1,7 +1,11 @@
 //! Checks each create and destroy pair, from which an owning type is generated.
 
 use super::{Context, Outcome, Passing, Wrapper};
-use crate::{diagnostics::Diagnostics, model::Type, table::HandleEntry};
+use crate::{
+    diagnostics::Diagnostics,
+    model::Type,
+    table::{HandleEntry, Wait},
+};
 
 /// What every generated type has besides its constructors.
 const METHODS: [&str; 4] = ["as_raw", "destroy", "from_raw", "into_raw"];
@@ -19,8 +23,8 @@ pub struct Handle {
     pub constructors: Vec<(String, usize)>,
     /// The wrapper that destroys it.
     pub destroy: usize,
-    /// Whether that waits for the whole device.
-    pub synchronizes: bool,
+    /// What that waits for.
+    pub wait: Option<Wait>,
 }
 
 /// The types whose functions the bound release has.
@@ -59,6 +63,9 @@ fn one(
     wrappers: &[Wrapper],
 ) -> Result<Option<Handle>, String> {
     let api = context.api;
+    if entry.wait.is_some() && !context.table.library.uses_device {
+        return Err("only a library with `uses_device` can wait for a device".to_owned());
+    }
     // An entry that a candidate toolkit has outdated is in the table, but was not applied.
     let find = |name: &String| {
         let is_outdated =
@@ -110,7 +117,7 @@ fn one(
         raw: raw.clone(),
         constructors,
         destroy,
-        synchronizes: entry.synchronizes,
+        wait: entry.wait,
     }))
 }
 

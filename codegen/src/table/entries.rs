@@ -99,8 +99,17 @@ pub struct HandleEntry {
     pub create: Vec<(String, String)>,
     /// The function that destroys it.
     pub destroy: String,
-    /// Whether that function waits for the whole device, which ruins every capture on it.
-    pub synchronizes: bool,
+    /// What that function waits for.
+    pub wait: Option<Wait>,
+}
+
+/// How destroying a handle waits for the device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    /// It frees device memory, which waits for the device but spares a capture in relaxed mode.
+    Stalls,
+    /// It synchronises the device, which ruins every capture on it.
+    Synchronizes,
 }
 
 /// A key of a function's entry that is no option, and so must be a parameter.
@@ -135,6 +144,8 @@ pub struct FunctionEntry {
     pub returns_static_str: bool,
     /// Why its failures leave the latch alone, if they do.
     pub never_drains: Option<String>,
+    /// Whether it waits for a whole context or device.
+    pub synchronizes: bool,
     /// The wrapper's name.
     pub rust_name: Option<String>,
     /// Whether a mistake in the options has been reported, so that some may be missing here.
@@ -143,7 +154,7 @@ pub struct FunctionEntry {
 
 impl FunctionEntry {
     /// The keys that are never taken for a parameter's name.
-    pub const OPTIONS: [&str; 10] = [
+    pub const OPTIONS: [&str; 11] = [
         "roles",
         "answers",
         "doc",
@@ -152,6 +163,7 @@ impl FunctionEntry {
         "returns",
         "rust_name",
         "safe",
+        "synchronizes",
         "unsafe",
         "why",
     ];
@@ -189,6 +201,7 @@ fn read_options(mut section: Section<'_>, found: &mut Diagnostics) -> FunctionEn
             .optional("returns", only("static-str"), found)
             .is_some(),
         never_drains: never_drains.then(|| why.unwrap_or_default()),
+        synchronizes: section.optional("synchronizes", Entry::flag, found) == Some(true),
         rust_name: section.optional("rust_name", Entry::identifier, found),
         roles: section.optional("roles", Entry::text, found),
         parameters: section.rest().into_iter().map(parameter).collect(),
@@ -242,12 +255,19 @@ pub(super) fn read_handle(entry: &Entry<'_>, found: &mut Diagnostics) -> Option<
     let create = section.required("create", constructors, found);
     let destroy = section.required("destroy", Entry::identifier, found);
     let synchronizes = section.optional("synchronizes", Entry::flag, found);
+    let stalls = section.optional("stalls", Entry::flag, found);
     section.finish(found);
+    let wait = match (synchronizes == Some(true), stalls == Some(true)) {
+        (true, true) => Err("`synchronizes` includes `stalls`; keep one of them".to_owned()),
+        (true, false) => Ok(Some(Wait::Synchronizes)),
+        (false, stalls) => Ok(stalls.then_some(Wait::Stalls)),
+    };
+    let wait = found.check(&entry.place, wait);
     Some(HandleEntry {
         doc: doc?,
         create: create?,
         destroy: destroy?,
-        synchronizes: synchronizes.unwrap_or_default(),
+        wait: wait?,
     })
 }
 

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 
 use self::section::{Entry, Section, Source};
 pub use self::{
-    entries::{Class, ErrorEntry, FlagsEntry, FunctionEntry, HandleEntry, ParameterEntry},
+    entries::{Class, ErrorEntry, FlagsEntry, FunctionEntry, HandleEntry, ParameterEntry, Wait},
     library::{Latch, Library, Numbering},
     loading::VersionForm,
     role::{Access, Annotation, Carried, Role},

@@ -11,6 +11,8 @@ use crate::{Result, check_alive, driver};
 pub(crate) enum Reach {
     Host,
     Device,
+    /// It frees device memory, which waits for the device but spares a relaxed capture.
+    Stalling,
     /// It waits for all work on the device.
     WholeDevice,
 }
@@ -70,7 +72,7 @@ impl Home {
         let cleanup = self.device.and_then(Cleanup::enter);
         // Where this fails there is no driver, and so no capture to protect.
         let _relaxed = cleanup.is_none().then(Relaxed::enter);
-        if self.reach == Reach::Device {
+        if matches!(self.reach, Reach::Device | Reach::Stalling) {
             return destroy_now();
         }
         // SAFETY: the caller's terms, since this runs only in place of `destroy_now`.
@@ -91,6 +93,8 @@ macro_rules! library_handle {
         pub struct $name {
             raw: $raw,
             home: Home,
+            /// Keeps the type from being `Sync` where the handle is an integer.
+            not_sync: core::marker::PhantomData<core::cell::Cell<()>>,
         }
 
         // SAFETY: the libraries let any thread use and destroy a handle, one thread at a time.
@@ -105,7 +109,7 @@ macro_rules! library_handle {
             /// be current now, and also when this is dropped unless it is a primary context.
             pub unsafe fn from_raw(raw: $raw) -> Self {
                 let home = Home::here(Reach::$reach);
-                Self { raw, home }
+                Self { raw, home, not_sync: core::marker::PhantomData }
             }
 
             /// The handle, for the library's functions. It is live for as long as `self` is.

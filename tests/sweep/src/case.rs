@@ -53,6 +53,15 @@ macro_rules! case {
     };
 }
 
+/// Checks that an owning handle is for one thread at a time.
+#[allow(unused_macros, reason = "depends on the enabled libraries")]
+macro_rules! moves_but_is_not_shared {
+    ($library:ident::$handle:ident) => {
+        static_assertions::assert_impl_all!(cuda_safe::$library::$handle: Send);
+        static_assertions::assert_not_impl_any!(cuda_safe::$library::$handle: Sync);
+    };
+}
+
 /// An error that someone else left in the latch.
 const THEIRS: i32 = 101;
 

@@ -9,9 +9,11 @@ use crate::{CStrPtr, Result, owned::library_handle::*, pointer::*};
 library_handle! {
     /// A cuBLAS context on one device, with its stream, workspace and modes.
     ///
-    /// Destroying it waits for all work on the device, which ruins any capture. During a
-    /// [`Graph::capture`](crate::Graph::capture) that is put off until the capture ends. A capture
-    /// that other code began cannot be seen: keep the handle until it has ended.
+    /// Destroying it waits for all work on the device, which ruins any capture. A drop does that at
+    /// once only if the device is idle and no [`Graph::capture`](crate::Graph::capture) is in
+    /// progress, and otherwise leaves it to a later
+    /// [`Device::synchronize`](crate::Device::synchronize) or to such a drop. A capture that other
+    /// code began cannot be seen: keep the handle until it has ended.
     Handle(sys::cublasHandle_t), destroy destroy, reach WholeDevice
 }
 
@@ -30,9 +32,11 @@ impl Handle {
 library_handle! {
     /// A cuBLASXt context, which spreads operations over several GPUs.
     ///
-    /// Destroying it waits for all work on the device, which ruins any capture. During a
-    /// [`Graph::capture`](crate::Graph::capture) that is put off until the capture ends. A capture
-    /// that other code began cannot be seen: keep the handle until it has ended.
+    /// Destroying it waits for all work on the device, which ruins any capture. A drop does that at
+    /// once only if the device is idle and no [`Graph::capture`](crate::Graph::capture) is in
+    /// progress, and otherwise leaves it to a later
+    /// [`Device::synchronize`](crate::Device::synchronize) or to such a drop. A capture that other
+    /// code began cannot be seen: keep the handle until it has ended.
     XtHandle(sys::cublasXtHandle_t), destroy xt_destroy, reach WholeDevice
 }
 

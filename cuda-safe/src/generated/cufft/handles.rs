@@ -8,7 +8,9 @@ use crate::{CStrPtr, Result, owned::library_handle::*, pointer::*};
 
 library_handle! {
     /// A prepared Fourier transform, with its work area.
-    Plan(sys::cufftHandle), destroy destroy, reach Device
+    ///
+    /// Destroying it waits for the device, so a drop leaves that until the device is idle.
+    Plan(sys::cufftHandle), destroy destroy, reach Stalling
 }
 
 impl Plan {
@@ -26,6 +28,10 @@ impl Plan {
     ///
     /// Calls [`cufftPlan1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
     /// earlier. It never drains the latch.
+    ///
+    /// It can wait for the whole device, which must not meet a capture. So it first waits for a
+    /// `Graph::capture` on another thread to end, and inside one it is refused with
+    /// [`Kind::Capturing`](crate::Kind::Capturing).
     pub fn new_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<Self> {
         let raw = super::plan_1d(nx, type_, batch)?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -36,6 +42,10 @@ impl Plan {
     ///
     /// Calls [`cufftPlan2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
     /// earlier. It never drains the latch.
+    ///
+    /// It can wait for the whole device, which must not meet a capture. So it first waits for a
+    /// `Graph::capture` on another thread to end, and inside one it is refused with
+    /// [`Kind::Capturing`](crate::Kind::Capturing).
     pub fn new_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<Self> {
         let raw = super::plan_2d(nx, ny, type_)?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -46,6 +56,10 @@ impl Plan {
     ///
     /// Calls [`cufftPlan3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
     /// earlier. It never drains the latch.
+    ///
+    /// It can wait for the whole device, which must not meet a capture. So it first waits for a
+    /// `Graph::capture` on another thread to end, and inside one it is refused with
+    /// [`Kind::Capturing`](crate::Kind::Capturing).
     pub fn new_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<Self> {
         let raw = super::plan_3d(nx, ny, nz, type_)?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -58,6 +72,10 @@ impl Plan {
     /// earlier. It never drains the latch.
     ///
     /// `n`, `inembed`, `onembed` must be equally long.
+    ///
+    /// It can wait for the whole device, which must not meet a capture. So it first waits for a
+    /// `Graph::capture` on another thread to end, and inside one it is refused with
+    /// [`Kind::Capturing`](crate::Kind::Capturing).
     ///
     /// # Safety
     ///

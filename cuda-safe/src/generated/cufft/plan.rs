@@ -10,9 +10,14 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// Calls [`cufftPlan1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftPlan1d"))]
 #[inline]
 pub fn plan_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<sys::cufftHandle> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan1d(&raw mut plan, nx, type_, batch) };
@@ -26,9 +31,14 @@ pub fn plan_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<sys::cu
 ///
 /// Calls [`cufftPlan2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftPlan2d"))]
 #[inline]
 pub fn plan_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<sys::cufftHandle> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan2d(&raw mut plan, nx, ny, type_) };
@@ -42,9 +52,14 @@ pub fn plan_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<sys::cufft
 ///
 /// Calls [`cufftPlan3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftPlan3d"))]
 #[inline]
 pub fn plan_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<sys::cufftHandle> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan3d(&raw mut plan, nx, ny, nz, type_) };
@@ -60,6 +75,10 @@ pub fn plan_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result
 /// earlier. It never drains the latch.
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -77,6 +96,7 @@ pub unsafe fn plan_many(
     type_: sys::cufftType,
     batch: c_int,
 ) -> Result<sys::cufftHandle> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
@@ -109,6 +129,10 @@ pub unsafe fn plan_many(
 /// Calls [`cufftMakePlan1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `plan` must be a live handle, or a special value that this call accepts.
@@ -122,6 +146,7 @@ pub unsafe fn make_plan_1d(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan1d(plan, nx, type_, batch, work_size) };
     if status.0 != 0 {
@@ -134,6 +159,10 @@ pub unsafe fn make_plan_1d(
 ///
 /// Calls [`cufftMakePlan2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -148,6 +177,7 @@ pub unsafe fn make_plan_2d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan2d(plan, nx, ny, type_, work_size) };
     if status.0 != 0 {
@@ -160,6 +190,10 @@ pub unsafe fn make_plan_2d(
 ///
 /// Calls [`cufftMakePlan3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -175,6 +209,7 @@ pub unsafe fn make_plan_3d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan3d(plan, nx, ny, nz, type_, work_size) };
     if status.0 != 0 {
@@ -189,6 +224,10 @@ pub unsafe fn make_plan_3d(
 /// earlier. It never drains the latch.
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -209,6 +248,7 @@ pub unsafe fn make_plan_many(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftMakePlanMany,
@@ -243,6 +283,10 @@ pub unsafe fn make_plan_many(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `plan` must be a live handle, or a special value that this call accepts.
@@ -262,6 +306,7 @@ pub unsafe fn make_plan_many64(
     batch: c_longlong,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftMakePlanMany64,
@@ -296,6 +341,10 @@ pub unsafe fn make_plan_many64(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `plan` must be a live handle, or a special value that this call accepts.
@@ -315,6 +364,7 @@ pub unsafe fn get_size_many64(
     batch: c_longlong,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftGetSizeMany64,
@@ -346,9 +396,14 @@ pub unsafe fn get_size_many64(
 ///
 /// Calls [`cufftEstimate1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftEstimate1d"))]
 #[inline]
 pub fn estimate_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<usize> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate1d(nx, type_, batch, &raw mut work_size) };
@@ -362,9 +417,14 @@ pub fn estimate_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<usi
 ///
 /// Calls [`cufftEstimate2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftEstimate2d"))]
 #[inline]
 pub fn estimate_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<usize> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate2d(nx, ny, type_, &raw mut work_size) };
@@ -378,9 +438,14 @@ pub fn estimate_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<usize>
 ///
 /// Calls [`cufftEstimate3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftEstimate3d"))]
 #[inline]
 pub fn estimate_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<usize> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate3d(nx, ny, nz, type_, &raw mut work_size) };
@@ -396,6 +461,10 @@ pub fn estimate_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Re
 /// earlier. It never drains the latch.
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -413,6 +482,7 @@ pub unsafe fn estimate_many(
     type_: sys::cufftType,
     batch: c_int,
 ) -> Result<usize> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftEstimateMany,
@@ -461,6 +531,10 @@ pub fn create() -> Result<sys::cufftHandle> {
 /// Calls [`cufftGetSize1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle, or a special value that this call accepts.
@@ -474,6 +548,7 @@ pub unsafe fn get_size_1d(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize1d(handle, nx, type_, batch, work_size) };
     if status.0 != 0 {
@@ -486,6 +561,10 @@ pub unsafe fn get_size_1d(
 ///
 /// Calls [`cufftGetSize2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -500,6 +579,7 @@ pub unsafe fn get_size_2d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize2d(handle, nx, ny, type_, work_size) };
     if status.0 != 0 {
@@ -512,6 +592,10 @@ pub unsafe fn get_size_2d(
 ///
 /// Calls [`cufftGetSize3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -527,6 +611,7 @@ pub unsafe fn get_size_3d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize3d(handle, nx, ny, nz, type_, work_size) };
     if status.0 != 0 {
@@ -541,6 +626,10 @@ pub unsafe fn get_size_3d(
 /// earlier. It never drains the latch.
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -561,6 +650,7 @@ pub unsafe fn get_size_many(
     batch: c_int,
     work_area: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftGetSizeMany,
@@ -936,6 +1026,10 @@ pub unsafe fn xt_set_jit_callback(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `plan` must be a live handle, or a special value that this call accepts.
@@ -957,6 +1051,7 @@ pub unsafe fn xt_make_plan_many(
     work_size: *mut usize,
     executiontype: sys::cudaDataType,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftXtMakePlanMany,
@@ -993,6 +1088,10 @@ pub unsafe fn xt_make_plan_many(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `plan` must be a live handle, or a special value that this call accepts.
@@ -1014,6 +1113,7 @@ pub unsafe fn xt_get_size_many(
     work_size: *mut usize,
     executiontype: sys::cudaDataType,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftXtGetSizeMany,
@@ -1048,6 +1148,10 @@ pub unsafe fn xt_get_size_many(
 /// Calls [`cufftXtSetWorkAreaPolicy`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA
 /// 13.0 or earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `plan` must be a live handle, or a special value that this call accepts.
@@ -1060,6 +1164,7 @@ pub unsafe fn xt_set_work_area_policy(
     policy: sys::cufftXtWorkAreaPolicy,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftXtSetWorkAreaPolicy(plan, policy, work_size) };
     if status.0 != 0 {

@@ -8,7 +8,9 @@ use crate::{CStrPtr, Result, owned::library_handle::*, pointer::*};
 
 library_handle! {
     /// A histogram in device memory, from which kernels draw Poisson values.
-    DiscreteDistribution(sys::curandDiscreteDistribution_t), destroy destroy_distribution, reach Device
+    ///
+    /// Destroying it waits for the device, so a drop leaves that until the device is idle.
+    DiscreteDistribution(sys::curandDiscreteDistribution_t), destroy destroy_distribution, reach Stalling
 }
 
 impl DiscreteDistribution {
@@ -25,7 +27,9 @@ impl DiscreteDistribution {
 
 library_handle! {
     /// A source of random numbers.
-    Generator(sys::curandGenerator_t), destroy destroy_generator, reach Device
+    ///
+    /// Destroying it waits for the device, so a drop leaves that until the device is idle.
+    Generator(sys::curandGenerator_t), destroy destroy_generator, reach Stalling
 }
 
 impl Generator {

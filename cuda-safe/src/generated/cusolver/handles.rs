@@ -26,9 +26,11 @@ impl GesvdjInfo {
 library_handle! {
     /// A context for the dense solvers on one device.
     ///
-    /// Destroying it waits for all work on the device, which ruins any capture. During a
-    /// [`Graph::capture`](crate::Graph::capture) that is put off until the capture ends. A capture
-    /// that other code began cannot be seen: keep the handle until it has ended.
+    /// Destroying it waits for all work on the device, which ruins any capture. A drop does that at
+    /// once only if the device is idle and no [`Graph::capture`](crate::Graph::capture) is in
+    /// progress, and otherwise leaves it to a later
+    /// [`Device::synchronize`](crate::Device::synchronize) or to such a drop. A capture that other
+    /// code began cannot be seen: keep the handle until it has ended.
     Handle(sys::cusolverDnHandle_t), destroy destroy, reach WholeDevice
 }
 

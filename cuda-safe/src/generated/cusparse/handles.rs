@@ -485,7 +485,13 @@ impl ConstSparseVector {
 
 library_handle! {
     /// What the steps of an incomplete Cholesky factorisation of a CSR matrix share.
-    Csric02Info(sys::csric02Info_t), destroy destroy_csric02_info, reach Device
+    ///
+    /// Destroying it waits for all work on the device, which ruins any capture. A drop does that at
+    /// once only if the device is idle and no [`Graph::capture`](crate::Graph::capture) is in
+    /// progress, and otherwise leaves it to a later
+    /// [`Device::synchronize`](crate::Device::synchronize) or to such a drop. A capture that other
+    /// code began cannot be seen: keep the handle until it has ended.
+    Csric02Info(sys::csric02Info_t), destroy destroy_csric02_info, reach WholeDevice
 }
 
 impl Csric02Info {
@@ -600,7 +606,9 @@ impl DenseVector {
 
 library_handle! {
     /// The state that cuSPARSE's calls on one device share.
-    Handle(sys::cusparseHandle_t), destroy destroy, reach Device
+    ///
+    /// Destroying it waits for the device, so a drop leaves that until the device is idle.
+    Handle(sys::cusparseHandle_t), destroy destroy, reach Stalling
 }
 
 impl Handle {

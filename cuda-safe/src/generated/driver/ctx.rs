@@ -229,9 +229,14 @@ pub unsafe fn ctx_get_id(ctx: sys::CUcontext) -> Result<c_ulonglong> {
 ///
 /// Calls [`cuCtxSynchronize`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cuCtxSynchronize"))]
 #[inline]
 pub fn ctx_synchronize() -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cuCtxSynchronize() };
     if status.0 != 0 {
@@ -246,12 +251,17 @@ pub fn ctx_synchronize() -> Result<()> {
 /// [`cuCtxSynchronize_v2`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `ctx` must be a live handle, or a special value that this call accepts.
 #[doc(alias("cuCtxSynchronize_v2"))]
 #[inline]
 pub unsafe fn ctx_synchronize_v2(ctx: sys::CUcontext) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cuCtxSynchronize_v2(ctx) };
     if status.0 != 0 {
@@ -264,9 +274,14 @@ pub unsafe fn ctx_synchronize_v2(ctx: sys::CUcontext) -> Result<()> {
 ///
 /// Calls [`cuCtxSetLimit`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cuCtxSetLimit"))]
 #[inline]
 pub fn ctx_set_limit(limit: sys::CUlimit, value: usize) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cuCtxSetLimit(limit, value) };
     if status.0 != 0 {

@@ -1566,7 +1566,9 @@ pub unsafe fn mem_discard_and_prefetch_batch_async(
 /// - `stream_cig_capture_params` may hold only pointers and handles that are valid for all that
 ///   CUDA does with them, for as long as it keeps them.
 /// - The command list must belong to the context's device and be submitted once, after the capture
-///   ends. The stream, and all that the recorded work uses, must live until the list has run.
+///   ends. The stream, and all that the recorded work uses, must live until the list has run. No
+///   thread may wait for the whole context or device until the capture has ended, since that can
+///   crash the driver.
 #[doc(alias("cuStreamBeginCaptureToCig", "cuStreamBeginCaptureToCig_ptsz"))]
 #[inline]
 pub unsafe fn stream_begin_capture_to_cig(
@@ -1803,6 +1805,8 @@ pub unsafe fn stream_add_callback(
 /// - `stream` must be a live handle, or a special value that this call accepts.
 /// - Recorded work does not run until the graph is launched, so no code may take work queued on
 ///   this stream meanwhile for done. Recorded kernels must not use texture or surface references.
+///   No thread may wait for the whole context or device until the capture has ended, since that can
+///   crash the driver.
 #[doc(alias("cuStreamBeginCapture", "cuStreamBeginCapture_v2_ptsz"))]
 #[inline]
 pub unsafe fn stream_begin_capture(
@@ -1834,7 +1838,8 @@ pub unsafe fn stream_begin_capture(
 /// - The graph must outlive the capture. Recorded work does not run until the graph is launched, so
 ///   no code may take work queued on this stream meanwhile for done. Recorded kernels must not use
 ///   texture or surface references. The graph gives up its user objects, no other thread may use it
-///   meanwhile, and after a failed recapture it may only be destroyed.
+///   meanwhile, and after a failed recapture it may only be destroyed. No thread may wait for the
+///   whole context or device until the capture has ended, since that can crash the driver.
 #[doc(alias("cuStreamBeginRecaptureToGraph", "cuStreamBeginRecaptureToGraph_ptsz"))]
 #[inline]
 pub unsafe fn stream_begin_recapture_to_graph(
@@ -1877,7 +1882,8 @@ pub unsafe fn stream_begin_recapture_to_graph(
 /// - The graph must outlive the capture. Recorded work does not run until the graph is launched, so
 ///   no code may take work queued on this stream meanwhile for done. Recorded kernels must not use
 ///   texture or surface references. No other thread may use the graph while work is recorded into
-///   it.
+///   it. No thread may wait for the whole context or device until the capture has ended, since that
+///   can crash the driver.
 #[doc(alias("cuStreamBeginCaptureToGraph", "cuStreamBeginCaptureToGraph_ptsz"))]
 #[inline]
 pub unsafe fn stream_begin_capture_to_graph(

@@ -32,9 +32,14 @@ pub unsafe fn device_reset() -> Result<()> {
 /// Calls
 /// [`cudaDeviceSynchronize`](https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__DEVICE.html),
 /// since CUDA 13.0 or earlier. A failure drains the latch once.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cudaDeviceSynchronize"))]
 #[inline]
 pub fn device_synchronize() -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cudaDeviceSynchronize() };
     if status.0 != 0 {
@@ -48,9 +53,14 @@ pub fn device_synchronize() -> Result<()> {
 /// Calls
 /// [`cudaDeviceSetLimit`](https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__DEVICE.html),
 /// since CUDA 13.0 or earlier. A failure drains the latch once.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cudaDeviceSetLimit"))]
 #[inline]
 pub fn device_set_limit(limit: sys::cudaLimit, value: usize) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cudaDeviceSetLimit(limit, value) };
     if status.0 != 0 {

@@ -286,12 +286,17 @@ pub unsafe fn execution_ctx_stream_create(
 /// [`cudaExecutionCtxSynchronize`](https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__EXECUTION__CONTEXT.html),
 /// since CUDA 13.1. A failure drains the latch once.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `ctx` must be a live handle, or a special value that this call accepts.
 #[doc(alias("cudaExecutionCtxSynchronize"))]
 #[inline]
 pub unsafe fn execution_ctx_synchronize(ctx: sys::cudaExecutionContext_t) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cudaExecutionCtxSynchronize(ctx) };
     if status.0 != 0 {

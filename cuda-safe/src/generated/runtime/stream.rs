@@ -395,7 +395,8 @@ pub unsafe fn stream_attach_mem_async(
 ///
 /// - `stream` must be a live handle, or a special value that this call accepts.
 /// - Captured work runs at each launch of the graph, so what it refers to must stay valid until
-///   then, and no other user of the stream may take it for done.
+///   then, and no other user of the stream may take it for done. No thread may wait for the whole
+///   context or device until the capture has ended, since that can crash the driver.
 #[doc(alias("cudaStreamBeginCapture"))]
 #[inline]
 pub unsafe fn stream_begin_capture(
@@ -426,7 +427,8 @@ pub unsafe fn stream_begin_capture(
 ///   Its user objects are released, so nothing may still depend on those references. Captured work
 ///   runs at each launch of the graph, so what it refers to must stay valid until then, and no
 ///   other user of the stream may take it for done. No other thread may use the graph while work is
-///   recorded into it.
+///   recorded into it. No thread may wait for the whole context or device until the capture has
+///   ended, since that can crash the driver.
 #[doc(alias("cudaStreamBeginRecaptureToGraph"))]
 #[inline]
 pub unsafe fn stream_begin_recapture_to_graph(
@@ -461,7 +463,8 @@ pub unsafe fn stream_begin_recapture_to_graph(
 ///   them, for as long as it keeps them.
 /// - The graph must outlive the capture. Captured work runs at each launch of the graph, so what it
 ///   refers to must stay valid until then, and no other user of the stream may take it for done. No
-///   other thread may use the graph while work is recorded into it.
+///   other thread may use the graph while work is recorded into it. No thread may wait for the
+///   whole context or device until the capture has ended, since that can crash the driver.
 #[doc(alias("cudaStreamBeginCaptureToGraph"))]
 #[inline]
 pub unsafe fn stream_begin_capture_to_graph(

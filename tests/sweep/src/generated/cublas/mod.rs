@@ -23,3 +23,6 @@ pub const GROUPS: &[&[crate::case::Case]] = &[
     level3_part2::CASES,
     xt::CASES,
 ];
+
+moves_but_is_not_shared!(cublas::Handle);
+moves_but_is_not_shared!(cublas::XtHandle);

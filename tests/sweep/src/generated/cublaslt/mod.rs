@@ -5,3 +5,10 @@ mod descriptors;
 mod matmul;
 
 pub const GROUPS: &[&[crate::case::Case]] = &[context::CASES, descriptors::CASES, matmul::CASES];
+
+moves_but_is_not_shared!(cublaslt::EmulationDescriptor);
+moves_but_is_not_shared!(cublaslt::Handle);
+moves_but_is_not_shared!(cublaslt::MatmulDescriptor);
+moves_but_is_not_shared!(cublaslt::MatmulPreference);
+moves_but_is_not_shared!(cublaslt::MatrixLayout);
+moves_but_is_not_shared!(cublaslt::MatrixTransformDescriptor);

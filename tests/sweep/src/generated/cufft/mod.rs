@@ -5,3 +5,5 @@ mod multi_gpu;
 mod plan;
 
 pub const GROUPS: &[&[crate::case::Case]] = &[execute::CASES, multi_gpu::CASES, plan::CASES];
+
+moves_but_is_not_shared!(cufft::Plan);

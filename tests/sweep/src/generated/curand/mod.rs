@@ -4,3 +4,6 @@ mod distributions;
 mod generator;
 
 pub const GROUPS: &[&[crate::case::Case]] = &[distributions::CASES, generator::CASES];
+
+moves_but_is_not_shared!(curand::DiscreteDistribution);
+moves_but_is_not_shared!(curand::Generator);

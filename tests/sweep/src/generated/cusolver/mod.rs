@@ -17,3 +17,10 @@ pub const GROUPS: &[&[crate::case::Case]] = &[
     refinement::CASES,
     singular_values::CASES,
 ];
+
+moves_but_is_not_shared!(cusolver::GesvdjInfo);
+moves_but_is_not_shared!(cusolver::Handle);
+moves_but_is_not_shared!(cusolver::Params);
+moves_but_is_not_shared!(cusolver::RefinementInfos);
+moves_but_is_not_shared!(cusolver::RefinementParams);
+moves_but_is_not_shared!(cusolver::SyevjInfo);

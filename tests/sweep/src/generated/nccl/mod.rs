@@ -11,3 +11,5 @@ pub const GROUPS: &[&[crate::case::Case]] = &[
     settings::CASES,
     transfer::CASES,
 ];
+
+moves_but_is_not_shared!(nccl::Communicator);

@@ -23,3 +23,8 @@ pub const GROUPS: &[&[crate::case::Case]] = &[
     system::CASES,
     vgpu::CASES,
 ];
+
+moves_but_is_not_shared!(nvml::ComputeInstance);
+moves_but_is_not_shared!(nvml::EventSet);
+moves_but_is_not_shared!(nvml::GpmSample);
+moves_but_is_not_shared!(nvml::GpuInstance);
