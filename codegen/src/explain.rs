@@ -124,6 +124,7 @@ fn status(root: &Path, plan: &Plan, status: &Status) -> Result<String> {
         Class::ShuttingDown => "the process is exiting",
         Class::AskDriver => "the failure path asks the driver whether the context is alive",
         Class::NotReady => "an answer, and no failure",
+        Class::Unknown if entry.is_some() => "nothing can tell what it means for the device",
         Class::Unknown => "the table does not have it yet",
     };
     let drains = |class| {

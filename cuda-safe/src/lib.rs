@@ -75,6 +75,9 @@ mod pointer;
     all(feature = "alloc", feature = "nvjitlink", unix)
 ))]
 mod spawn;
+#[cfg(feature = "driver")]
+#[allow(dead_code, reason = "which checks are used depends on the libraries")]
+mod success;
 
 pub use arguments::CStrPtr;
 #[cfg(feature = "alloc")]

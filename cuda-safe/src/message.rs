@@ -60,6 +60,13 @@ fn write_status(error: &Error, code: Code, f: &mut fmt::Formatter<'_>) -> fmt::R
             return write!(f, ": the {title} library, {file}, could not be loaded");
         }
         (cuda_sys::MISSING_SYMBOL, Some(entry)) => {
+            if let Some(systems) = statuses::unexported(entry.name()) {
+                return write!(
+                    f,
+                    ": the installed {title} library lacks it; NVIDIA declares it in the headers, \
+                     but does not export it on {systems}"
+                );
+            }
             let (product, since) = (descriptor.product, entry.since());
             return write!(
                 f,

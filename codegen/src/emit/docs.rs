@@ -7,6 +7,7 @@ use super::{
 use crate::{
     plan::{Outcome, Passing, Plan, Wrapper},
     release::Release,
+    table::Filling,
 };
 
 pub const DEPRECATED: &str = "#[deprecated = \"NVIDIA has deprecated this function\"]";
@@ -52,6 +53,7 @@ pub fn wrapper(plan: &Plan, wrapper: &Wrapper, since: Release) -> String {
             origin(plan, wrapper, since),
             drain_rule(plan, wrapper)
         )),
+        unexported(plan, wrapper),
         results(wrapper),
         wrapper.synchronizes.then(|| SYNCHRONIZES.to_owned()),
     ];
@@ -75,6 +77,10 @@ pub fn wrapper(plan: &Plan, wrapper: &Wrapper, since: Release) -> String {
 /// What a wrapper does about the latch, as a sentence.
 pub fn drain_rule(plan: &Plan, wrapper: &Wrapper) -> String {
     match (&plan.table.library.latch, &wrapper.never_drains) {
+        _ if wrapper.watches_latch && plan.borrows_latch() => {
+            "Only if linked statically can it set the latch, which is then drained.".into()
+        }
+        _ if wrapper.watches_latch => "What it leaves in the latch is drained.".into(),
         (Some(_), Some(why)) => format!("It never drains the latch: {}.", markdown(why)),
         (Some(_), None) if wrapper.outcome.is_status() => match plan.borrows_latch() {
             true => "Only if linked statically can a failure drain the latch.".into(),
@@ -82,6 +88,14 @@ pub fn drain_rule(plan: &Plan, wrapper: &Wrapper) -> String {
         },
         _ => "It never drains the latch.".into(),
     }
+}
+
+fn unexported(plan: &Plan, wrapper: &Wrapper) -> Option<String> {
+    let (_, systems) = plan.table.unexported.get(&wrapper.function.name)?;
+    Some(format!(
+        "NVIDIA does not export it on {}, where it fails as missing.",
+        markdown(systems)
+    ))
 }
 
 fn results(wrapper: &Wrapper) -> Option<String> {
@@ -96,6 +110,12 @@ fn results(wrapper: &Wrapper) -> Option<String> {
         match &argument.passing {
             Passing::Length(slices) if slices.len() > 1 => {
                 sentences.push(format!("{} must be equally long.", names(slices)));
+            }
+            Passing::Count(slices, _) if wrapper.filling == Filling::Uncounted => {
+                sentences.push(format!(
+                    "Fills {} and returns how many it wrote.",
+                    names(slices)
+                ));
             }
             Passing::Count(slices, _) => sentences.push(format!(
                 "Fills {} and returns CUDA's count. Pass nothing but empty slices to ask how \
@@ -121,6 +141,11 @@ fn results(wrapper: &Wrapper) -> Option<String> {
             sentences.push(format!("Success and `{}` are `Ok`.", codes.join("`, `")));
         }
         _ => {}
+    }
+    if let Some(code) = &wrapper.probe {
+        sentences.push(format!(
+            "Success on a dead device becomes a sticky `{code}`."
+        ));
     }
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }

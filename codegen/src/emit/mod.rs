@@ -1,5 +1,6 @@
 //! Writes plans out as Rust. Emitters hold no function names and no special cases.
 
+mod call;
 mod docs;
 mod entry_points;
 mod handles;
@@ -49,7 +50,10 @@ pub fn all(plans: &[Plan]) -> BTreeMap<PathBuf, String> {
     );
     files.add(format!("{SYS}/linkable.rs"), &loading::linkable(libraries));
     files.add(format!("{SAFE}/mod.rs"), &libraries::safe_root(plans));
-    files.add(format!("{SAFE}/statuses.rs"), &statuses::file(libraries));
+    files.add(
+        format!("{SAFE}/statuses.rs"),
+        &statuses::file(libraries, plans),
+    );
     sweep::add_root(&mut files, plans);
     for plan in plans {
         let name = &plan.table.name;

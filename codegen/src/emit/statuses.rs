@@ -1,9 +1,12 @@
 //! What `cuda-safe`'s failure path looks up: each code's class and advice, and each library's latch.
 
-use super::{libraries::arms, text::capitalised};
+use super::{
+    libraries::{arms, feature},
+    text::capitalised,
+};
 use crate::{
     plan::{Plan, Status},
-    table::{Class, ErrorEntry},
+    table::{Class, ErrorEntry, Latch},
 };
 
 /// One question that the failure path asks about a library.
@@ -16,7 +19,7 @@ struct Question {
     answer: fn(&Plan) -> String,
 }
 
-const QUESTIONS: [Question; 6] = [
+const QUESTIONS: [Question; 7] = [
     Question {
         doc: "What the table says of a failure code.",
         name: "verdict",
@@ -73,6 +76,13 @@ const QUESTIONS: [Question; 6] = [
         returns: "Option<Latch>",
         answer: latch,
     },
+    Question {
+        doc: "What looks into the latch without clearing it, if a success can set it too.",
+        name: "peek",
+        takes_code: false,
+        returns: "Option<fn() -> i32>",
+        answer: peek,
+    },
 ];
 
 const IMPORTS: &str = "use crate::{Class, Kind, Library, failure::{Latch, Verdict}};\n";
@@ -90,18 +100,41 @@ impl Question {
     }
 }
 
-/// Hands each question on to its library's file.
-pub fn file(plans: &[Plan]) -> String {
+/// Hands each question on to its library's file. `plans` has the extensions too.
+pub fn file(libraries: &[Plan], plans: &[Plan]) -> String {
     let functions = QUESTIONS.iter().map(|question| {
         let (name, code) = (question.name, if question.takes_code { "code" } else { "" });
-        let arms = arms(plans, "    ", |plan| {
+        let arms = arms(libraries, "    ", |plan| {
             format!("super::{}::statuses::{name}({code})", plan.table.name)
         });
         // Another crate may have enabled a library in `cuda-sys` alone.
         let body = format!("match library {{\n{arms}    _ => Default::default(),\n}}");
         question.function(&["library: Library"], &body)
     });
-    IMPORTS.to_owned() + &String::from_iter(functions)
+    IMPORTS.to_owned() + &String::from_iter(functions) + &unexported(plans)
+}
+
+/// This goes by name, since an extension's functions have its parent's `Library`.
+fn unexported(plans: &[Plan]) -> String {
+    let mut arms = String::new();
+    for plan in plans {
+        for (name, (_, systems)) in &plan.table.unexported {
+            arms += &format!(
+                "        {}\n        {name:?} => Some({systems:?}),\n",
+                feature(plan)
+            );
+        }
+    }
+    format!(
+        "
+/// Where NVIDIA's library lacks a function that the headers declare.
+pub(crate) fn unexported(name: &str) -> Option<&'static str> {{
+    match name {{
+{arms}        _ => None,
+    }}
+}}
+"
+    )
 }
 
 /// One library's answers.
@@ -158,5 +191,20 @@ fn latch(plan: &Plan) -> String {
         latch.of.as_ref().unwrap_or(&plan.table.name),
         latch.read,
         classes.collect::<String>()
+    )
+}
+
+fn peek(plan: &Plan) -> String {
+    let Some(Latch {
+        of,
+        peek: Some(peek),
+        ..
+    }) = &plan.table.library.latch
+    else {
+        return "None".to_owned();
+    };
+    format!(
+        "// SAFETY: the function takes no arguments.\nSome(|| unsafe {{ cuda_sys::{}::{peek}() }}.0)",
+        of.as_ref().unwrap_or(&plan.table.name)
     )
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::{Api, Type},
     plan::{Argument, Element, Outcome, Passing, Plan, Wrapper},
-    table::Carried,
+    table::{Carried, Filling},
 };
 
 pub const FOLDER: &str = "tests/sweep/src/generated";
@@ -87,7 +87,7 @@ fn case(plan: &Plan, wrapper: &Wrapper) -> String {
         let expect = expectation(api, wrapper, index);
         parameters.push(format!("p{index}: {} = {expect}", spell(&argument.ty)));
         inputs.extend(input(argument, index));
-        if let Some(check) = output_check(api, argument, index) {
+        if let Some(check) = output_check(api, wrapper, index) {
             outputs.push(format!("o{index}"));
             checks.push(check);
         }
@@ -189,6 +189,10 @@ fn expectation(api: &Api, wrapper: &Wrapper, index: usize) -> String {
         Passing::OutSized { .. } => "Lent(false)".to_owned(),
         Passing::OutStr { .. } => "WritesText".to_owned(),
         Passing::Length(slices) => format!("Length({})", slices.iter().all(optional)),
+        Passing::Count(_, to) if wrapper.filling == Filling::Exact => {
+            format!("Total({})", size(to))
+        }
+        Passing::Room(_, to) => format!("Count(false, {})", size(to)),
         Passing::Count(slices, to) => {
             format!("Count({}, {})", slices.iter().all(optional), size(to))
         }
@@ -237,13 +241,14 @@ fn carried_value(carried: &Carried, index: usize) -> String {
 }
 
 /// The statement that checks what the wrapper returned for an argument.
-fn output_check(api: &Api, argument: &Argument, index: usize) -> Option<String> {
-    let expected = match &argument.passing {
+fn output_check(api: &Api, wrapper: &Wrapper, index: usize) -> Option<String> {
+    let expected = match &wrapper.arguments[index].passing {
         Passing::Out(to) => {
             return Some(format!("returned({index}, &o{index}, {});", whole(api, to)));
         }
         Passing::OutCarried(_, carried) => carried_value(carried, index),
         Passing::OutStr { .. } | Passing::OutStrPointer { .. } => format!("text({index})"),
+        Passing::Count(..) if wrapper.filling == Filling::Exact => "SIZE".to_owned(),
         Passing::Count(..) => format!("number({index})"),
         Passing::OutSized { .. } => "SIZE".to_owned(),
         _ => return None,

@@ -1,10 +1,10 @@
 //! The checked wrappers of `cuda-safe`.
 
-use super::{Group, docs, text};
+use super::{Group, call, docs, text};
 use crate::{
     model::{Api, Type},
     plan::{Argument, Element, Location, Outcome, Passing, Plan, Wrapper},
-    table::{Access, Carried, Class, ErrorEntry},
+    table::{Access, Carried, Filling},
 };
 
 pub fn file(plan: &Plan, group: &Group<'_>) -> String {
@@ -32,7 +32,7 @@ use crate::{{CStrPtr, Result, arguments, failure, pointer::*}};\n",
         }
         let parts = Parts::of(plan, wrapper);
         text += &format!("#[inline]\n{}", parts.signature(wrapper, " {"));
-        text += &parts.body(plan, wrapper, module);
+        text += &call::body(&parts, plan, wrapper, module);
         text += "}\n";
     }
     text
@@ -50,17 +50,17 @@ pub(super) fn inputs(plan: &Plan, wrapper: &Wrapper) -> Vec<String> {
 
 /// The pieces that a wrapper's arguments contribute.
 #[derive(Default)]
-struct Parts {
+pub(super) struct Parts {
     /// `name: Type`, for the signature.
     inputs: Vec<String>,
     /// Statements before the call.
-    before: String,
+    pub before: String,
     /// The C arguments.
-    passed: Vec<String>,
+    pub passed: Vec<String>,
     /// The type of each output, and the expression that gives it after success.
-    outputs: Vec<(String, String)>,
+    pub outputs: Vec<(String, String)>,
     /// Statements after success, before the outputs are returned.
-    after: String,
+    pub after: String,
 }
 
 /// How a wrapper spells a C type.
@@ -122,15 +122,66 @@ fn optional(ty: String, nullable: bool) -> String {
 impl Parts {
     fn of(plan: &Plan, wrapper: &Wrapper) -> Self {
         let mut parts = Self::default();
+        if wrapper.filling == Filling::Exact {
+            parts.trim_to_total(wrapper);
+        }
         for argument in &wrapper.arguments {
             let passed = parts.add(plan, wrapper, argument);
             parts.passed.push(passed);
         }
         for (index, version) in &wrapper.versions {
-            let name = &wrapper.arguments[*index].name;
-            parts.statement(&format!("{name}.version = sys::{version} as _;"));
+            let Argument { name, passing, .. } = &wrapper.arguments[*index];
+            parts.statement(&match passing {
+                Passing::Reference {
+                    to,
+                    access: Access::Read,
+                    ..
+                } => format!(
+                    "let {name} = &{} {{\n    version: sys::{version} as _,\n    ..*{name}\n}};",
+                    spell(to)
+                ),
+                _ => format!("{name}.version = sys::{version} as _;"),
+            });
         }
         parts
+    }
+
+    /// Has the wrapper ask itself for the total, and shorten its slice to that.
+    fn trim_to_total(&mut self, wrapper: &Wrapper) {
+        let (mut slice, mut passed) = ("", Vec::new());
+        for Argument { name, passing, .. } in &wrapper.arguments {
+            match passing {
+                Passing::Unchanged => passed.push(name.as_str()),
+                Passing::Slice { .. } => {
+                    slice = name;
+                    passed.push("&mut []");
+                }
+                _ => {}
+            }
+        }
+        self.statement(&format!(
+            "let mut {slice} = {slice};\nif !{slice}.is_empty() {{"
+        ));
+        let call = format!("{}({})", wrapper.name, passed.join(", "));
+        let call = self.nested("    ", wrapper, call);
+        self.statement(&format!(
+            "    match {call}?.min({slice}.len()) {{
+        0 => return Ok(0),
+        total => {slice} = &mut {slice}[..total],
+    }}
+}}"
+        ));
+    }
+
+    /// The expression for a `call` of a wrapper that gets this one's arguments.
+    fn nested(&mut self, indent: &str, callee: &Wrapper, call: String) -> String {
+        if callee.safety.is_empty() {
+            return call;
+        }
+        self.statement(&format!(
+            "{indent}// SAFETY: it gets the same arguments, under the same terms."
+        ));
+        format!("unsafe {{ {call} }}")
     }
 
     fn input(&mut self, name: &str, ty: &str) {
@@ -153,6 +204,12 @@ impl Parts {
             Type::Array(..) => format!("{name}.as_mut_ptr().cast()"),
             _ => format!("&raw mut {name}"),
         }
+    }
+
+    /// Declares a local that holds a buffer's length, and returns the pointer to it.
+    fn capacity(&mut self, name: &str, ty: &Type, length: &str) -> String {
+        self.statement(&format!("let mut {name}: {} = {length};", spell(ty)));
+        format!("&raw mut {name}")
     }
 
     /// Adds what `argument` needs, and returns the expression that is passed to C.
@@ -260,11 +317,12 @@ impl Parts {
                 name.clone()
             }
             Passing::Count(slices, to) => {
-                let length = length(api, wrapper, slices, to, &entry);
-                self.statement(&format!("let mut {name}: {} = {length};", spell(to)));
                 self.outputs
                     .push(("usize".into(), format!("{name} as usize")));
-                format!("&raw mut {name}")
+                self.capacity(name, to, &length(api, wrapper, slices, to, &entry))
+            }
+            Passing::Room(buffer, to) => {
+                self.capacity(name, to, &length(api, wrapper, &[*buffer], to, &entry))
             }
             Passing::Out(to) => {
                 self.outputs.push((spell(to), name.clone()));
@@ -298,11 +356,8 @@ impl Parts {
             .iter()
             .filter(|other| other.function.name == size)
         {
-            let mut call = format!("super::{}({})", sizer.name, self.passed.join(", "));
-            if !sizer.safety.is_empty() {
-                self.statement("// SAFETY: it gets the same arguments, under the same terms.");
-                call = format!("unsafe {{ {call} }}");
-            }
+            let call = format!("super::{}({})", sizer.name, self.passed.join(", "));
+            let call = self.nested("", sizer, call);
             self.statement(&format!(
                 "let needed = {call}? as usize;
 if needed == 0 {{\n    return Ok(0);\n}}
@@ -313,7 +368,7 @@ arguments::check_room(needed, {check})?;"
     }
 
     /// The outputs' types or expressions: one as it is, several as a tuple.
-    fn joined(&self, part: fn(&(String, String)) -> &str) -> String {
+    pub fn joined(&self, part: fn(&(String, String)) -> &str) -> String {
         match &self.outputs[..] {
             [only] => part(only).to_owned(),
             all => format!("({})", all.iter().map(part).collect::<Vec<_>>().join(", ")),
@@ -343,112 +398,9 @@ arguments::check_room(needed, {check})?;"
             &format!(") -> Result<{result}>{tail}"),
         )
     }
-
-    fn body(&self, plan: &Plan, wrapper: &Wrapper, module: &str) -> String {
-        let name = &wrapper.function.name;
-        let mut text = String::new();
-        if wrapper.synchronizes {
-            text += "    let _gate = crate::capture_gate::begin_device_wait()?;\n";
-        }
-        text += &self.before;
-        if !wrapper.outcome.is_status() {
-            text += &format!("    failure::require(&symbols::{name})?;\n");
-        }
-        text += if wrapper.safety.is_empty() {
-            "    // SAFETY: by the roles in the table, the argument types allow all that CUDA does.\n"
-        } else {
-            "    // SAFETY: the caller meets the terms above; the argument types cover the other roles.\n"
-        };
-        let binding = if wrapper.outcome.is_status() {
-            "status"
-        } else {
-            "returned"
-        };
-        let call = format!("sys::{module}{name}(");
-        let line = format!(
-            "    let {binding} = unsafe {{ {call}{}) }};\n",
-            self.passed.join(", ")
-        );
-        text += &if line.len() <= 101 {
-            line
-        } else {
-            let call = text::list("        ", &call, &self.passed, ")");
-            format!("    let {binding} = unsafe {{\n{call}    }};\n")
-        };
-
-        let (outputs, none) = (self.joined(|(_, value)| value), self.outputs.is_empty());
-        let early = |condition: String, result: &str| {
-            format!("    if {condition} {{\n        return {result};\n    }}\n")
-        };
-        let mut failed = "status.0 != 0".to_owned();
-        if let Some(slice) = filled_slice(wrapper) {
-            for code in codes(plan, |entry| entry.gives_count) {
-                failed += &format!(" && (status != sys::{code} || !{slice}.is_empty())");
-            }
-        }
-        let success = match &wrapper.outcome {
-            Outcome::StaticStr => return text + &returned_str("returned") + "    Ok(returned)\n",
-            Outcome::Value => return text + "    Ok(returned)\n",
-            Outcome::Status => outputs,
-            Outcome::Pending(code) => {
-                let not_yet = if none { "Ok(false)" } else { "Ok(None)" };
-                let mut condition = format!("status == sys::{code}");
-                if codes(plan, |entry| entry.class == Class::Sticky).any(|fatal| fatal == code) {
-                    condition +=
-                        &format!("\n        && failure::was_only_a_timeout(&symbols::{name})");
-                }
-                text += &early(condition, not_yet);
-                if none {
-                    "true".to_owned()
-                } else {
-                    format!("Some({outputs})")
-                }
-            }
-            Outcome::Answers(codes) => {
-                failed.extend(
-                    codes
-                        .iter()
-                        .map(|code| format!("\n        && status != sys::{code}")),
-                );
-                "status".to_owned()
-            }
-        };
-        let latched = plan.table.library.latch.is_some();
-        let path = if latched && wrapper.never_drains.is_some() {
-            "undrained"
-        } else {
-            "failed"
-        };
-        text += &early(
-            failed,
-            &format!("Err(failure::{path}(status.0, &symbols::{name}))"),
-        );
-        format!("{text}{}    Ok({success})\n", self.after)
-    }
 }
 
-/// The names of the status codes whose entries are `wanted`.
-fn codes(plan: &Plan, wanted: fn(&ErrorEntry) -> bool) -> impl Iterator<Item = &String> {
-    let errors = plan.table.errors.iter();
-    errors
-        .filter(move |(_, (_, entry))| wanted(entry))
-        .map(|(name, _)| name)
-}
-
-/// The first slice of a count-then-fill call that is not optional.
-fn filled_slice(wrapper: &Wrapper) -> Option<&String> {
-    let filled = |argument: &&Argument| {
-        matches!(argument.passing, Passing::Slice { nullable: false, count, .. }
-            if matches!(wrapper.arguments[count].passing, Passing::Count(..)))
-    };
-    wrapper
-        .arguments
-        .iter()
-        .find(filled)
-        .map(|slice| &slice.name)
-}
-
-fn returned_str(name: &str) -> String {
+pub(super) fn returned_str(name: &str) -> String {
     format!(
         "    // SAFETY: the table says that this is a C string that lives that long, or null.
     let {name} = unsafe {{ arguments::returned_str({name}) }};\n"

@@ -101,6 +101,8 @@ pub enum Passing {
     Length(Vec<usize>),
     /// As a pointer to the common length of these slices, where CUDA leaves a count to return.
     Count(Vec<usize>, Type),
+    /// As a pointer to the length of this string's buffer. What CUDA leaves there is not used.
+    Room(usize, Type),
     /// As a pointer to a local of this type, which is returned.
     Out(Type),
     /// As a pointer to a local integer, which is returned as a richer type.
@@ -233,7 +235,7 @@ impl Fitter<'_> {
             }
             Role::OutStr(count) => {
                 self.characters(self.pointee(ty, Access::Write)?)?;
-                let count = self.length(count)?;
+                let count = self.count(count).or_else(|_| self.length(count))?;
                 Passing::OutStr { count }
             }
             Role::OutStrPointer(owner) => {
@@ -256,7 +258,7 @@ impl Fitter<'_> {
             Role::Slice(access, count) => {
                 slice(self.element(ty, *access)?, *access, self.length(count)?)
             }
-            Role::Fill(count) => slice(
+            Role::Fill(_, count) => slice(
                 self.element(ty, Access::Write)?,
                 Access::Write,
                 self.count(count)?,
@@ -299,6 +301,7 @@ impl Fitter<'_> {
                     },
                 }
             }
+            Role::Handle(_) => unchanged_if(&[Shape::Handle], "a handle")?,
             Role::Raw(_) => Passing::Unchanged,
             Role::Value => unchanged_if(&[Shape::Integer], "an integer")?,
             Role::Carried(carried) => self
@@ -342,7 +345,7 @@ impl Fitter<'_> {
         }
     }
 
-    /// Checks that `ty` has a field `version`, and that the macro is the one for its size.
+    /// Checks that `ty` has a field `version`, and that the macro can be its version.
     fn versioned(&self, ty: &Type, version: &str) -> Result<(), String> {
         let api = self.context.api;
         let has_field = |record: &&Record| record.fields.iter().any(|it| it.name == "version");
@@ -351,6 +354,8 @@ impl Fitter<'_> {
         match api.constants.get(version).map(|constant| &constant.value) {
             // The library writes as many bytes as the low three bytes of the version say.
             Some(Value::Integer(value)) if value & 0xff_ffff == record.size.into() => Ok(()),
+            // A plain version number says nothing of the size.
+            Some(Value::Integer(1..=255)) if version.ends_with("_VERSION") => Ok(()),
             Some(_) => Err(format!("`{version}` is not for a struct of this size")),
             None => Err(unknown(version, "a macro", api.constants.keys())),
         }

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Context, Flags, Outdated,
     argument::{Argument, Fitter, Passing, Shape},
-    files, roles, safety, status,
+    files, roles, safety, status, success,
 };
 use crate::{
     diagnostics::{Diagnostics, Place, unknown},
     identifier::{self, snake_case},
     model::{Api, Function, Type},
     release::Release,
-    table::{FunctionEntry, Latch, Role},
+    table::{Filling, FunctionEntry, Latch, Role},
 };
 
 /// The plan of one checked wrapper.
@@ -36,12 +36,18 @@ pub struct Wrapper {
     pub arguments: Vec<Argument>,
     /// The arguments whose field `version` it sets, each with the macro to set it to.
     pub versions: Vec<(usize, String)>,
+    /// How it treats the count of the buffers that it fills, if it has any.
+    pub filling: Filling,
     /// What the C result means.
     pub outcome: Outcome,
     /// Why its failures leave the latch alone, if they do.
     pub never_drains: Option<String>,
     /// Whether it waits for a whole context or device, and so must keep clear of captures.
     pub synchronizes: bool,
+    /// Whether it drains what the call leaves in a clear latch, whatever the call returns.
+    pub watches_latch: bool,
+    /// The code that it fails with if the call succeeds and the device is dead.
+    pub probe: Option<String>,
     /// What the caller must guarantee. It is a safe `fn` if there is nothing.
     pub safety: Vec<String>,
 }
@@ -82,6 +88,11 @@ pub(super) fn plan_all(
     for (name, (place, _)) in &table.functions {
         // A slip in a family's key misspells all of its members.
         if !found.blames(place) || table.family(place).count() == 1 {
+            context.check_known((name, "a function"), function_names, place, found);
+        }
+    }
+    for (name, (place, _)) in &table.unexported {
+        if !found.blames(place) {
             context.check_known((name, "a function"), function_names, place, found);
         }
     }
@@ -149,14 +160,15 @@ fn check_latch(context: &Context<'_>, latch: &Latch) -> Result<(), String> {
     }
     let reads = |f: &&Function| f.signature.parameters.is_empty() && has_status(&owner, f);
     let readers = owner.api.functions.iter().filter(reads).map(|f| &f.name);
-    if readers.clone().any(|name| *name == latch.read) {
-        return Ok(());
+    let is_reader = |name: &&String| readers.clone().any(|reader| reader == *name);
+    match [&latch.read]
+        .into_iter()
+        .chain(&latch.peek)
+        .find(|name| !is_reader(name))
+    {
+        None => Ok(()),
+        Some(name) => Err(unknown(name, "a function that can read a latch", readers)),
     }
-    Err(unknown(
-        &latch.read,
-        "a function that can read a latch",
-        readers,
-    ))
 }
 
 fn plan_one(
@@ -219,7 +231,7 @@ fn conservative(context: &Context<'_>, function: &Function) -> Wrapper {
             .history
             .since(|api| api.function(&function.name).is_some_and(has))
     };
-    Wrapper {
+    let mut wrapper = Wrapper {
         function: function.clone(),
         name: identifier::escape(&snake_case(bare.unwrap_or(&function.name), &library.words)),
         group: group
@@ -231,6 +243,7 @@ fn conservative(context: &Context<'_>, function: &Function) -> Wrapper {
         doc: None,
         arguments: arguments(context, function),
         versions: Vec::new(),
+        filling: Filling::default(),
         outcome: if has_status(context, function) {
             Outcome::Status
         } else {
@@ -238,8 +251,12 @@ fn conservative(context: &Context<'_>, function: &Function) -> Wrapper {
         },
         never_drains: None,
         synchronizes: false,
+        watches_latch: false,
+        probe: None,
         safety: vec![safety::UNREVIEWED.to_owned()],
-    }
+    };
+    success::plan(&mut wrapper, context, &FunctionEntry::default(), &[]);
+    wrapper
 }
 
 /// Every parameter unchanged, in snake case and without a Hungarian prefix where that is unique.
@@ -294,11 +311,16 @@ fn annotate(
         );
     }
     wrapper.synchronizes = entry.synchronizes;
-    if entry.synchronizes && !context.table.library.uses_device && !doubtful {
-        found.report(
-            place,
-            "`synchronizes` means nothing in a library without `uses_device`",
-        );
+    for (key, is_set) in [
+        ("synchronizes", entry.synchronizes),
+        ("uses_device", entry.uses_device),
+    ] {
+        if is_set && !context.table.library.uses_device && !doubtful {
+            found.report(
+                place,
+                format!("`{key}` means nothing in a library without `uses_device`"),
+            );
+        }
     }
     if !doubtful && let Some(outcome) = found.check(place, outcome(context, fitter.function, entry))
     {
@@ -313,12 +335,19 @@ fn annotate(
         found.report(place, "`drain = \"never\"` needs a `why`");
     }
     for (index, role) in roles.iter().enumerate() {
-        if let Some(Role::Versioned(_, version)) = role {
-            wrapper.versions.push((index, version.clone()));
+        match role {
+            Some(Role::Versioned(_, version)) => wrapper.versions.push((index, version.clone())),
+            Some(Role::Fill(filling, _)) if *filling != Filling::Counts => {
+                wrapper.filling = *filling
+            }
+            _ => {}
         }
     }
-    let term = |index| safety::term(context, &wrapper.arguments, index, roles[index]);
-    wrapper.safety = (0..roles.len()).filter_map(term).collect();
+    if wrapper.filling == Filling::Exact {
+        found.check(place, check_exact(wrapper));
+    }
+    success::plan(wrapper, context, entry, &roles);
+    wrapper.safety = safety::terms(context, &wrapper.arguments, &roles);
     wrapper.safety.extend(entry.hazard.clone());
     match (entry.safe, wrapper.safety.first()) {
         (true, Some(term)) => found.report(place, format!("`{name}` cannot be `safe`: {term}")),
@@ -339,6 +368,17 @@ fn annotate(
             place,
             format!("`{name}` has a result of its own; use `out ref` for outputs"),
         );
+    }
+}
+
+/// Checks that a wrapper with `fill exact` can call itself to ask for the total.
+fn check_exact(wrapper: &Wrapper) -> Result<(), String> {
+    let passings = wrapper.arguments.iter().map(|argument| &argument.passing);
+    match Vec::from_iter(passings.filter(|passing| **passing != Passing::Unchanged))[..] {
+        [Passing::Slice { nullable: false, .. }, Passing::Count(..)]
+        | [Passing::Count(..), Passing::Slice { nullable: false, .. }]
+            if wrapper.outcome == Outcome::Status => Ok(()),
+        _ => Err("`fill exact` cannot be `nullable`, and needs a plain status and plain arguments beside it".to_owned()),
     }
 }
 

@@ -4,11 +4,13 @@ mod argument;
 mod files;
 mod flags;
 mod function;
+mod handle_types;
 mod handles;
 mod loading;
 mod roles;
 mod safety;
 mod status;
+mod success;
 mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -195,6 +197,7 @@ fn one(table: Table, history: History, others: &[Plan], found: &mut Diagnostics)
         loading::check(&context, found);
         statuses = status::plan(&context, &mut outdated, found);
     }
+    handle_types::check(&context, found);
     let wrappers = function::plan_all(&context, &flags, &mut outdated, found);
     Plan {
         types: types::plan(&context),

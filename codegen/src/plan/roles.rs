@@ -171,7 +171,12 @@ pub(super) fn apply<'a>(
             (true, _) => continue,
             (false, Some(_)) => "is a slice's length and cannot have a role too",
             (false, None) => {
+                let is_text =
+                    |slice: &usize| matches!(arguments[*slice].passing, Passing::OutStr { .. });
                 arguments[index].passing = match context.api.resolve(&parameter.ty) {
+                    Type::Pointer { to, .. } if slices.len() == 1 && is_text(&slices[0]) => {
+                        Passing::Room(slices[0], (**to).clone())
+                    }
                     Type::Pointer { to, .. } => Passing::Count(slices, (**to).clone()),
                     _ => Passing::Length(slices),
                 };

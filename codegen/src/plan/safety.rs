@@ -6,15 +6,72 @@ use super::{
 };
 use crate::{
     model::Type,
-    table::{Access, Role},
+    table::{Access, Device, Role, Threads},
 };
 
 /// The term of a function that the table lacks.
 pub const UNREVIEWED: &str = "The annotation table does not describe this function yet. Every \
     argument, and the call itself, must meet the requirements in NVIDIA's reference.";
 
+/// What the caller must guarantee about each argument, and then what the handles' types add.
+pub(super) fn terms(
+    context: &Context<'_>,
+    arguments: &[Argument],
+    roles: &[Option<&Role>],
+) -> Vec<String> {
+    let own = |index| term(context, arguments, index, roles[index]);
+    let mut terms: Vec<_> = (0..roles.len()).filter_map(own).collect();
+    let (mut exclusive, mut shared, mut resident) = (Vec::new(), Vec::new(), Vec::new());
+    for (argument, role) in arguments.iter().zip(roles) {
+        let handle = match argument.passing {
+            Passing::Unchanged => context.handle_type(&argument.ty),
+            Passing::Reference { access, .. } | Passing::Slice { access, .. }
+                if access != Access::Write =>
+            {
+                context.handle_in(&argument.ty)
+            }
+            _ => None,
+        };
+        let Some(handle) = handle else {
+            continue;
+        };
+        let name = format!("`{}`", argument.name);
+        let subject = match &handle.part_of {
+            Some(whole) => Some(format!("the {whole} of {name}")),
+            // The term of that role already keeps other threads away.
+            None => (*role != Some(&Role::Destroyed)).then(|| name.clone()),
+        };
+        match handle.threads {
+            Threads::One => exclusive.extend(subject),
+            Threads::Readers => shared.extend(subject),
+            Threads::Any => {}
+        }
+        if handle.device == Some(Device::Current) {
+            resident.push(name);
+        }
+    }
+    terms.extend(
+        any_of(&exclusive).map(|any| format!("No other thread may use {any} during the call.")),
+    );
+    terms.extend(any_of(&shared).map(|any| {
+        format!("No other thread may change {any} during the call, or use what the call changes.")
+    }));
+    terms.extend(resident.iter().map(|name| {
+        format!("The device that {name} was created on must be current, with the same context.")
+    }));
+    terms
+}
+
+/// "a, b or c", unless there is none.
+fn any_of(subjects: &[String]) -> Option<String> {
+    Some(match subjects.split_last()? {
+        (only, []) => only.clone(),
+        (last, others) => format!("{} or {last}", others.join(", ")),
+    })
+}
+
 /// What the caller must guarantee about the argument at `index`, if anything.
-pub(super) fn term(
+fn term(
     context: &Context<'_>,
     arguments: &[Argument],
     index: usize,
@@ -45,8 +102,8 @@ pub(super) fn term(
             where the pointer mode says. On the device it must stay valid, with no conflicting use, \
             until the stream has finished the work"
             .to_owned(),
-        (Some(Role::Destroyed), _) => "must be live and the caller's to give up, and nothing may \
-            use it afterwards"
+        (Some(Role::Destroyed), _) => "must be live and the caller's to give up. No other thread \
+            may be using it, and nothing may use it afterwards"
             .to_owned(),
         (_, Passing::OutStrPointer { owner }) => {
             let owner = &arguments[(*owner)?].name;
@@ -70,15 +127,19 @@ pub(super) fn term(
             (Some(Role::Device), _) | (_, Shape::DeviceAddress) => "must be an address that the \
                 device may use for the whole of this access, with no conflicting use meanwhile"
                 .to_owned(),
-            (_, Shape::Handle) => {
-                "must be a live handle, or a special value that this call accepts".to_owned()
-            }
+            (Some(Role::Handle(special)), _) => live_or(special.as_deref()),
+            (_, Shape::Handle) => live_or(context.handle_type(ty)?.special.as_deref()),
             _ if refers(context, ty) => CONTENTS.to_owned(),
             _ => return None,
         },
         _ => return None,
     };
     Some(format!("`{name}` {}.", requirement.trim_end_matches('.')))
+}
+
+fn live_or(special: Option<&str>) -> String {
+    let special = special.map(|special| format!(", or {special}"));
+    format!("must be a live handle{}", special.unwrap_or_default())
 }
 
 const CONTENTS: &str = "may hold only pointers and handles that are valid for all that CUDA does \

@@ -2,7 +2,7 @@
 
 use super::{Context, Outdated};
 use crate::{
-    diagnostics::{Diagnostics, Place},
+    diagnostics::{Diagnostics, Place, unknown},
     model::{Api, Variant},
     table::{Class, ErrorEntry},
     wording::{fingerprint, reads_as_fatal},
@@ -46,8 +46,18 @@ pub(super) fn plan(
                          code for the fault: make it `ask-driver`";
             found.report(place, format!("`{name}` {cause}"));
         }
+        if entry.class == Class::Unknown && table.library.uses_device {
+            let cause = "cannot be `unknown`, since the driver can tell: make it `ask-driver`";
+            found.report(place, format!("`{name}` {cause}"));
+        }
         let names = |api| codes(api, status).map(|code| &code.name);
         context.check_known((name, "a failure code"), names, place, found);
+    }
+    if let Some(code) = &table.library.probe
+        && !table.doubtful
+        && !table.may_have(code)
+    {
+        found.check(table.library.place_of("probe"), check_probe(context, code));
     }
 
     let mut statuses: Vec<Status> = Vec::new();
@@ -75,6 +85,27 @@ pub(super) fn plan(
         });
     }
     statuses
+}
+
+/// Checks that the failure path will ask the driver about `code`, and so find the fault.
+fn check_probe(context: &Context<'_>, code: &str) -> Result<(), String> {
+    let table = context.table;
+    if !table.library.uses_device {
+        return Err("`probe` means nothing in a library without `uses_device`".to_owned());
+    }
+    let asks = |name: &&String| {
+        let mut entry = table.errors.get(*name).into_iter();
+        entry.any(|(_, entry)| entry.class == Class::AskDriver)
+    };
+    let names = || {
+        codes(context.api, &table.library.status)
+            .map(|code| &code.name)
+            .filter(asks)
+    };
+    match names().any(|name| name == code) {
+        true => Ok(()),
+        false => Err(unknown(code, "an `ask-driver` code", names())),
+    }
 }
 
 /// Checks that the class was chosen for what the header says of `code` now.

@@ -2,7 +2,7 @@
 
 use super::{
     role::Annotation,
-    section::{Entry, Section},
+    section::{Entry, Section, one_of},
 };
 use crate::{
     diagnostics::{Diagnostics, Place, unknown},
@@ -24,19 +24,20 @@ pub enum Class {
     AskDriver,
     /// An answer.
     NotReady,
-    /// A code that the table lacks.
+    /// Nothing can tell what it means for the device, or the table lacks the code.
     Unknown,
 }
 
 impl Class {
     /// The classes that a code can be given.
-    pub const OF_CODES: [Self; 6] = [
+    pub const OF_CODES: [Self; 7] = [
         Self::Recoverable,
         Self::Sticky,
         Self::Unavailable,
         Self::ShuttingDown,
         Self::AskDriver,
         Self::NotReady,
+        Self::Unknown,
     ];
 
     /// The classes that an error can have once the driver has been asked.
@@ -146,6 +147,8 @@ pub struct FunctionEntry {
     pub never_drains: Option<String>,
     /// Whether it waits for a whole context or device.
     pub synchronizes: bool,
+    /// Whether it works on a device, although it takes no handle that says so.
+    pub uses_device: bool,
     /// The wrapper's name.
     pub rust_name: Option<String>,
     /// Whether a mistake in the options has been reported, so that some may be missing here.
@@ -154,7 +157,7 @@ pub struct FunctionEntry {
 
 impl FunctionEntry {
     /// The keys that are never taken for a parameter's name.
-    pub const OPTIONS: [&str; 11] = [
+    pub const OPTIONS: [&str; 12] = [
         "roles",
         "answers",
         "doc",
@@ -165,19 +168,13 @@ impl FunctionEntry {
         "safe",
         "synchronizes",
         "unsafe",
+        "uses_device",
         "why",
     ];
 }
 
 fn only(keyword: &'static str) -> impl Fn(&Entry<'_>) -> Result<(), String> {
-    move |entry| match entry.text()? {
-        text if text == keyword => Ok(()),
-        text => Err(unknown(
-            &text,
-            &format!("a value of `{}`", entry.key),
-            [keyword],
-        )),
-    }
+    one_of([(keyword, ())])
 }
 
 pub(super) fn read_function(entry: &Entry<'_>, found: &mut Diagnostics) -> Option<FunctionEntry> {
@@ -202,6 +199,7 @@ fn read_options(mut section: Section<'_>, found: &mut Diagnostics) -> FunctionEn
             .is_some(),
         never_drains: never_drains.then(|| why.unwrap_or_default()),
         synchronizes: section.optional("synchronizes", Entry::flag, found) == Some(true),
+        uses_device: section.optional("uses_device", Entry::flag, found) == Some(true),
         rust_name: section.optional("rust_name", Entry::identifier, found),
         roles: section.optional("roles", Entry::text, found),
         parameters: section.rest().into_iter().map(parameter).collect(),

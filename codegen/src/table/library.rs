@@ -61,6 +61,8 @@ pub struct Library {
     pub fault_codes: bool,
     /// Its stored last error, if it has one.
     pub latch: Option<Latch>,
+    /// If it can report success on a dead device, the code that its wrappers return in its place.
+    pub probe: Option<String>,
 }
 
 impl Library {
@@ -92,6 +94,8 @@ pub struct Latch {
     pub of: Option<String>,
     /// The function that returns and clears it.
     pub read: String,
+    /// The function that returns it without clearing it, if a call that succeeds can set it too.
+    pub peek: Option<String>,
     /// The classes of failure after which it is read.
     pub drains: Vec<Class>,
 }
@@ -142,6 +146,7 @@ pub fn read(mut section: Section<'_>, found: &mut Diagnostics) -> Option<Library
     let fault_codes = section.optional("fault_codes", Entry::flag, found);
     let latch = section.optional("latch", Entry::section, found);
     let latch = latch.and_then(|latch| read_latch(latch, found));
+    let probe = section.optional("probe", Entry::identifier, found);
     let (place, places) = (section.place.clone(), section.places.clone());
     section.finish(found);
     format?;
@@ -169,6 +174,7 @@ pub fn read(mut section: Section<'_>, found: &mut Diagnostics) -> Option<Library
         uses_device: uses_device.unwrap_or_default(),
         fault_codes: fault_codes.unwrap_or_default(),
         latch,
+        probe,
     })
 }
 
@@ -199,6 +205,7 @@ fn read_address(entry: &Entry<'_>) -> Result<String, String> {
 fn read_latch(mut section: Section<'_>, found: &mut Diagnostics) -> Option<Latch> {
     let read = section.required("read", Entry::identifier, found);
     let of = section.optional("of", Entry::identifier, found);
+    let peek = section.optional("peek", Entry::identifier, found);
     let classes = |entry: &Entry<'_>| {
         let names = entry.texts()?;
         let class = |name: &String| Class::parse(name, &Class::OF_ERRORS);
@@ -209,6 +216,7 @@ fn read_latch(mut section: Section<'_>, found: &mut Diagnostics) -> Option<Latch
     Some(Latch {
         of,
         read: read?,
+        peek,
         drains: drains?,
     })
 }

@@ -3,6 +3,7 @@
 mod document;
 mod entries;
 mod family;
+mod handle_type;
 mod inherit;
 mod library;
 mod loading;
@@ -16,9 +17,10 @@ use anyhow::{Context, Result};
 use self::section::{Entry, Section, Source};
 pub use self::{
     entries::{Class, ErrorEntry, FlagsEntry, FunctionEntry, HandleEntry, ParameterEntry, Wait},
+    handle_type::{Device, Threads, TypeEntry},
     library::{Latch, Library, Numbering},
     loading::VersionForm,
-    role::{Access, Annotation, Carried, Role},
+    role::{Access, Annotation, Carried, Filling, Role},
 };
 use crate::{
     diagnostics::{Diagnostics, Place},
@@ -48,6 +50,10 @@ pub struct Table {
     pub roles: Entries<Vec<ParameterEntry>>,
     /// `[handle]`.
     pub handles: Entries<HandleEntry>,
+    /// `[type]`.
+    pub types: Entries<TypeEntry>,
+    /// `[unexported]`: where NVIDIA's library lacks each of these functions.
+    pub unexported: Entries<String>,
     /// Whether a mistake in `[library]` has been reported, so that what it says of types and of the
     /// latch cannot be held against the other entries.
     pub doubtful: bool,
@@ -215,6 +221,22 @@ pub fn read(name: &str, files: &[(String, String)], found: &mut Diagnostics) -> 
             unread,
             found,
         );
+        read_all(
+            &mut top,
+            ("type", handle_type::read),
+            &mut table.types,
+            unread,
+            found,
+        );
+        read_all(
+            &mut top,
+            ("unexported", |entry, found| {
+                found.check(&entry.place, entry.text())
+            }),
+            &mut table.unexported,
+            unread,
+            found,
+        );
         if !found.watch(|found| finish(top, found)).1 {
             unread.push(text.clone());
         }
@@ -266,7 +288,9 @@ fn read_all<T: Clone>(
     let section = top.optional(key, Entry::section, found);
     for entry in section.into_iter().flat_map(Section::rest) {
         let names = match key {
-            "function" | "error" => found.check(&entry.place, family::members(entry.key)),
+            "function" | "error" | "type" | "unexported" => {
+                found.check(&entry.place, family::members(entry.key))
+            }
             _ => Some(vec![entry.key.to_owned()]),
         };
         let mut names = names.unwrap_or_default();

@@ -26,6 +26,18 @@ pub enum Carried {
     Bool,
 }
 
+/// How a call that fills a buffer treats the count behind its pointer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Filling {
+    /// Without room it gives the total, and with room what it wrote.
+    #[default]
+    Counts,
+    /// It gives what it wrote, and cannot be asked for the total.
+    Uncounted,
+    /// Without room it gives the total, and with room it leaves the count as it is.
+    Exact,
+}
+
 /// A parameter's role. The strings name other parameters, unless the variant says otherwise.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -43,8 +55,8 @@ pub enum Role {
     Reference(Access, Option<u64>),
     /// `in slice(n)`, `out slice(n)`, `inout slice(n)`.
     Slice(Access, String),
-    /// `fill(n)`.
-    Fill(String),
+    /// `fill(n)`, `fill uncounted(n)`, `fill exact(n)`.
+    Fill(Filling, String),
     /// `str`.
     Str,
     /// `str slice(n)`.
@@ -64,10 +76,12 @@ pub enum Role {
     },
     /// `scalar`, and `scalar array(n)` with its length.
     Scalar(Option<u64>),
-    /// `out versioned(M)` and `inout versioned(M)`, with the macro's name.
+    /// `in versioned(M)`, `out versioned(M)` and `inout versioned(M)`, with the macro's name.
     Versioned(Access, String),
     /// `address`.
     Address,
+    /// `handle`, and `handle or(text)` with what else the call accepts.
+    Handle(Option<String>),
     /// `destroyed`.
     Destroyed,
     /// `raw(text)`.
@@ -110,7 +124,11 @@ const FORMS: &[(&str, Build)] = &[
         Some(Role::OutCarried(Carried::Enum(t)))
     }),
     ("out bool", |_| Some(Role::OutCarried(Carried::Bool))),
-    ("fill(n)", |n| Some(Role::Fill(n))),
+    ("fill(n)", |n| Some(Role::Fill(Filling::Counts, n))),
+    ("fill uncounted(n)", |n| {
+        Some(Role::Fill(Filling::Uncounted, n))
+    }),
+    ("fill exact(n)", |n| Some(Role::Fill(Filling::Exact, n))),
     ("in", |_| Some(Role::Reference(Access::Read, None))),
     ("in array(length)", |n| {
         Some(Role::Reference(Access::Read, Some(length(&n)?)))
@@ -132,6 +150,9 @@ const FORMS: &[(&str, Build)] = &[
     ("scalar array(length)", |n| {
         Some(Role::Scalar(Some(length(&n)?)))
     }),
+    ("in versioned(MACRO)", |m| {
+        Some(Role::Versioned(Access::Read, m))
+    }),
     ("out versioned(MACRO)", |m| {
         Some(Role::Versioned(Access::Write, m))
     }),
@@ -139,6 +160,10 @@ const FORMS: &[(&str, Build)] = &[
         Some(Role::Versioned(Access::Update, m))
     }),
     ("address", |_| Some(Role::Address)),
+    ("handle", |_| Some(Role::Handle(None))),
+    ("handle or(special value)", |text| {
+        Some(Role::Handle(Some(text)))
+    }),
     ("destroyed", |_| Some(Role::Destroyed)),
     ("raw(terms)", |text| Some(Role::Raw(text))),
     ("flags(Type)", |t| Some(Role::Carried(Carried::Flags(t)))),
@@ -187,7 +212,7 @@ impl FromStr for Annotation {
         let role = role.ok_or_else(|| format!("`{text}` must have the form `{form}`"))?;
         let optional = matches!(
             role,
-            Role::Reference(..) | Role::Slice(..) | Role::Fill(_) | Role::Str | Role::StrSlice(_)
+            Role::Reference(..) | Role::Slice(..) | Role::Fill(..) | Role::Str | Role::StrSlice(_)
         );
         if nullable && !optional {
             return Err(format!("`{text}` cannot be `nullable`"));

@@ -89,6 +89,20 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// Reads a value that is one of these keywords.
+pub fn one_of<T: Copy, const N: usize>(
+    choices: [(&'static str, T); N],
+) -> impl Fn(&Entry<'_>) -> Result<T, String> {
+    move |entry| {
+        let text = entry.text()?;
+        let chosen = choices.iter().find(|(keyword, _)| *keyword == text);
+        chosen.map(|(_, value)| *value).ok_or_else(|| {
+            let what = format!("a value of `{}`", entry.key);
+            unknown(&text, &what, choices.map(|(keyword, _)| keyword))
+        })
+    }
+}
+
 /// Folds white space, and refuses what could hide or reorder the code around the text.
 fn printable(text: &str) -> Result<String, String> {
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");

@@ -52,3 +52,45 @@ typedef struct { size_t size; int level; const char *name; float rate; } toyConf
     assert_has(&code, &[expected]);
     assert!(!code.contains("TOY_CONFIG_PART"));
 }
+
+#[test]
+fn a_handle_type_without_an_entry_is_for_one_thread_at_a_time() {
+    let toy = Toy::new();
+    let exclusive = "No other thread may use `box_` during the call.";
+    let described = code(&toy.generate(None).unwrap());
+    assert_has(
+        &described,
+        &[
+            "No other thread may change `box_`",
+            "`box_` was created on must be current",
+        ],
+    );
+    assert!(!described.contains(exclusive));
+
+    toy.edit_table(&[("toyBox = {", "# toyBox = {")]);
+    let bare = code(&toy.generate(None).unwrap());
+    assert_has(&bare, &[exclusive]);
+    assert!(!bare.contains("must be current"));
+}
+
+#[test]
+fn a_function_that_awaits_review_is_probed_if_it_takes_a_devices_handle() {
+    let toy = Toy::new();
+    toy.edit_table(&[
+        (
+            "fault_codes = true",
+            "fault_codes = true\nprobe = \"TOY_ERROR_INVALID\"",
+        ),
+        (
+            "class = \"recoverable\"",
+            "class = \"ask-driver\", why = \"it is vague\"",
+        ),
+    ]);
+    let added = "toyStatus toyShake(toyBox box);\ntoyStatus toyHum(int pitch);";
+    let code = code(&toy.upgrade(&[("/* more functions */", added)]));
+    let probes = |name| code.contains(&format!("(sys::TOY_ERROR_INVALID.0, &symbols::{name})"));
+    assert_eq!(
+        ["toyShake", "toyHum", "toyClose"].map(probes),
+        [true, false, false]
+    );
+}

@@ -187,6 +187,34 @@ const CASES: &[(&str, &str, &str)] = &[
     ("factor =", "facter =", "the nearest is `factor`"),
     ("\"on-device\"", "\"str\"", "it needs a pointer to char"),
     ("destroy =", "destory =", "the nearest is `destroy`"),
+    // [type], [unexported] and the rules for a success
+    ("toyBox = {", "toyBocks = {", "the nearest is `toyBox`"),
+    ("toyBox = {", "toyWheel = {", "`toyWheel` is no handle"),
+    ("\"readers\"", "\"reader\"", "the nearest is `readers`"),
+    ("threads =", "thread =", "the nearest is `threads`"),
+    ("toyMove = \"W", "toyMvoe = \"W", "the nearest is `toyMove`"),
+    (
+        "read = ",
+        "peek = \"toyPeak\", read = ",
+        "the nearest is `toyPeek`",
+    ),
+    (
+        "words = [\"2D\"]",
+        "probe = \"TOY_ERROR_INVALID\"",
+        "is not an `ask-driver` code",
+    ),
+    ("\"not-ready\"", "\"unknown\"", "make it `ask-driver`"),
+    ("place = \"in\"", "place = \"handle\"", "it needs a handle"),
+    (
+        "\"fill(count)\"",
+        "\"fill exact(count) nullable\"",
+        "cannot be `nullable`",
+    ),
+    (
+        "[handle.Crate]",
+        "[handle.Crate]\nstalls = true\nsynchronizes = true",
+        "keep one of them",
+    ),
 ];
 
 #[test]

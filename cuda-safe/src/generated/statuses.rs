@@ -199,3 +199,143 @@ pub(crate) fn latch(library: Library) -> Option<Latch> {
         _ => Default::default(),
     }
 }
+
+/// What looks into the latch without clearing it, if a success can set it too.
+pub(crate) fn peek(library: Library) -> Option<fn() -> i32> {
+    match library {
+        #[cfg(feature = "driver")]
+        Library::Driver => super::driver::statuses::peek(),
+        #[cfg(feature = "nvfatbin")]
+        Library::Nvfatbin => super::nvfatbin::statuses::peek(),
+        #[cfg(feature = "nvjitlink")]
+        Library::Nvjitlink => super::nvjitlink::statuses::peek(),
+        #[cfg(feature = "nvml")]
+        Library::Nvml => super::nvml::statuses::peek(),
+        #[cfg(feature = "nvrtc")]
+        Library::Nvrtc => super::nvrtc::statuses::peek(),
+        #[cfg(feature = "runtime")]
+        Library::Runtime => super::runtime::statuses::peek(),
+        #[cfg(feature = "cublas")]
+        Library::Cublas => super::cublas::statuses::peek(),
+        #[cfg(feature = "cublaslt")]
+        Library::Cublaslt => super::cublaslt::statuses::peek(),
+        #[cfg(feature = "cufft")]
+        Library::Cufft => super::cufft::statuses::peek(),
+        #[cfg(feature = "curand")]
+        Library::Curand => super::curand::statuses::peek(),
+        #[cfg(feature = "cusolver")]
+        Library::Cusolver => super::cusolver::statuses::peek(),
+        #[cfg(feature = "cusparse")]
+        Library::Cusparse => super::cusparse::statuses::peek(),
+        #[cfg(feature = "nccl")]
+        Library::Nccl => super::nccl::statuses::peek(),
+        _ => Default::default(),
+    }
+}
+
+/// Where NVIDIA's library lacks a function that the headers declare.
+pub(crate) fn unexported(name: &str) -> Option<&'static str> {
+    match name {
+        #[cfg(feature = "runtime")]
+        "cudaDeviceGetNvSciSyncAttributes" => Some("Windows"),
+        #[cfg(feature = "cublaslt")]
+        "cublasLtDisableCpuInstructionsSetMask" => Some("x86-64 Linux"),
+        #[cfg(feature = "curand")]
+        "curandGenerateBinomial" => Some("x86-64 Linux"),
+        #[cfg(feature = "curand")]
+        "curandGenerateBinomialMethod" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusolver")]
+        "cusolverDnLoggerForceDisable" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusolver")]
+        "cusolverDnLoggerOpenFile" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusolver")]
+        "cusolverDnLoggerSetCallback" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusolver")]
+        "cusolverDnLoggerSetFile" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusolver")]
+        "cusolverDnLoggerSetLevel" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusolver")]
+        "cusolverDnLoggerSetMask" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseCbsric02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseCbsrilu02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseCbsrsm2_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseCbsrsv2_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseCcsr2gebsr_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseCcsric02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseCcsrilu02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseCgebsr2gebsc_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseCgebsr2gebsr_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseDbsric02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseDbsrilu02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseDbsrsm2_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseDbsrsv2_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseDcsr2gebsr_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseDcsric02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseDcsrilu02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseDgebsr2gebsc_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseDgebsr2gebsr_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseSbsric02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseSbsrilu02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseSbsrsm2_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseSbsrsv2_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseScsr2gebsr_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseScsric02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseScsrilu02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseSgebsr2gebsc_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseSgebsr2gebsr_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseXgebsr2csr" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseZbsric02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseZbsrilu02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseZbsrsm2_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseZbsrsv2_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseZcsr2gebsr_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseZcsric02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseZcsrilu02_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseZgebsr2gebsc_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "cusparse")]
+        "cusparseZgebsr2gebsr_bufferSizeExt" => Some("x86-64 Linux"),
+        #[cfg(feature = "driver_egl")]
+        "cuEventCreateFromEGLSync" => Some("x86-64 Linux"),
+        #[cfg(feature = "driver_gl")]
+        "cuWGLGetDevice" => Some("Linux"),
+        #[cfg(feature = "runtime_gl")]
+        "cudaWGLGetDevice" => Some("Linux"),
+        _ => None,
+    }
+}

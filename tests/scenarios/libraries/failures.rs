@@ -1,8 +1,8 @@
 //! What a library's failure says of the device, and what it does to the runtime's latch.
 
 use cuda_safe::{
-    Class, DevicePtrMut, Result, Scalar, Stream, cublas, driver, first_fault,
-    sys::{self, cublas::*},
+    Class, DevicePtrMut, Result, Scalar, Stream, cublas, cusolver, cusparse, driver, first_fault,
+    sys::{self, Library, cublas::*},
 };
 use cuda_tests::owned::{Kernels, Outcome, Rig};
 
@@ -96,6 +96,46 @@ pub fn every_library_tells_of_a_dead_device(rig: &Rig) -> Outcome {
         let error = beside_a_stale_error(make).expect_err(name);
         let found = (error.class(), error.fault());
         assert_eq!(found, (Class::Sticky, Some(fault)), "{name}: {error}");
+    }
+    Ok(())
+}
+
+/// Both libraries return success for these calls, whether or not the kernel was launched.
+pub fn cusolver_and_cusparse_do_not_succeed_on_a_dead_device(rig: &Rig) -> Outcome {
+    let (stream, _current) = start(rig)?;
+    let (solver, sparse) = (cusolver::Handle::new()?, cusparse::Handle::new()?);
+    let (mut numbers, mut integers) = (stream.zeros::<f64>(1 << 20)?, stream.zeros::<i32>(64)?);
+    stream.synchronize()?;
+    let matrix = numbers.view_mut().device_ptr_mut();
+    let indices = integers.view_mut().device_ptr_mut();
+    let (scratch, status) = (matrix.wrapping_add(64), indices.wrapping_add(8));
+    let base = sys::cusparse::CUSPARSE_INDEX_BASE_ZERO;
+    let queue = || unsafe {
+        let rows = indices.wrapping_add(16);
+        [
+            cusolver::dgetrf(solver.as_raw(), 8, 8, matrix, 8, scratch, indices, status),
+            cusparse::xcoo2csr(
+                sparse.as_raw(),
+                rows.into(),
+                4,
+                4,
+                rows.wrapping_add(8),
+                base,
+            ),
+        ]
+    };
+    assert_eq!(queue(), [Ok(()), Ok(())]);
+    // They hold a runtime of their own, so watching ours would only load it for nothing.
+    assert!(sys::load::report(Library::Runtime).is_none());
+    driver::ctx_synchronize()?;
+
+    let fault = trap(rig, &stream)?;
+    for error in beside_a_stale_error(queue).map(Result::unwrap_err) {
+        assert_eq!(
+            (error.class(), error.fault()),
+            (Class::Sticky, Some(fault)),
+            "{error}"
+        );
     }
     Ok(())
 }

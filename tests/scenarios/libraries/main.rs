@@ -55,6 +55,7 @@ fn main() -> std::process::ExitCode {
         nccl_reduces_over_one_rank,
         nccl_takes_the_newest_configuration,
         nvml_names_the_device_as_the_driver_does,
+        nvml_counts_the_gpus_that_it_lists,
         nvml_takes_a_metrics_request_of_the_newest_size,
         the_profiler_starts_and_stops,
         dropping_handles_leaves_a_capture_intact,
@@ -64,6 +65,7 @@ fn main() -> std::process::ExitCode {
     all.extend(unsanitized(owned_scenarios![gpu unchecked:
         a_failed_launch_on_a_live_device_is_recoverable,
         a_multiplication_after_a_trap_is_sticky_with_the_real_fault,
+        cusolver_and_cusparse_do_not_succeed_on_a_dead_device,
         every_library_tells_of_a_dead_device,
         dropping_handles_after_a_fault_reports_only_the_fault,
     ]));

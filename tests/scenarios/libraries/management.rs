@@ -96,6 +96,16 @@ pub fn nvml_names_the_device_as_the_driver_does(rig: &Rig) -> Outcome {
     Ok(unsafe { nvml::shutdown() }?)
 }
 
+/// NVML leaves the count as it is when there is room to spare.
+pub fn nvml_counts_the_gpus_that_it_lists(_: &Rig) -> Outcome {
+    nvml::init()?;
+    let mut devices = [std::ptr::null_mut(); 100];
+    let listed = nvml::system_get_topology_gpu_set(0, &mut devices)?;
+    assert_eq!(listed, nvml::system_get_topology_gpu_set(0, &mut [])?);
+    assert_eq!(listed, devices.iter().filter(|it| !it.is_null()).count());
+    Ok(())
+}
+
 /// Its array has grown since CUDA 13.0 while its version has stayed the same.
 pub fn nvml_takes_a_metrics_request_of_the_newest_size(rig: &Rig) -> Outcome {
     let device = in_nvml(rig)?;
@@ -108,7 +118,6 @@ pub fn nvml_takes_a_metrics_request_of_the_newest_size(rig: &Rig) -> Outcome {
         sample
     };
     let mut request = nvmlGpmMetricsGet_t {
-        version: NVML_GPM_METRICS_GET_VERSION as u32,
         numMetrics: 1,
         sample1: sample(),
         sample2: sample(),

@@ -19,6 +19,8 @@ pub struct Case {
     pub symbol: &'static Symbol,
     /// Whether the wrapper is called outside an `unsafe` block.
     pub safe: bool,
+    /// The C types of its parameters.
+    pub types: &'static [&'static str],
     pub fake: *mut c_void,
     pub reply: Reply,
     /// Calls the wrapper and checks its outputs. False is "not ready".
@@ -36,6 +38,7 @@ macro_rules! case {
         Case {
             symbol: &symbols::$name,
             safe: case!(@ $safety),
+            types: &[$(stringify!($ty)),*],
             fake: {
                 unsafe extern "C" fn fake($($parameter: $ty),*) -> $returns {
                     let received = [$(((&raw const $parameter).cast(), size_of::<$ty>(), $expect)),*];
@@ -64,6 +67,8 @@ macro_rules! moves_but_is_not_shared {
 
 /// An error that someone else left in the latch.
 const THEIRS: i32 = 101;
+/// What NCCL, linked statically, leaves there when it has created a communicator.
+const LEFT_BEHIND: i32 = 209;
 
 thread_local! {
     /// The symbol under test, and whether it is there.
@@ -110,7 +115,8 @@ impl Case {
         if self.reply != Reply::Status {
             return;
         }
-        let expected = expected::of(self.symbol);
+        let expected = expected::of(self.symbol, self.types);
+        self.a_code_that_success_leaves(expected.watches_latch);
         let error = self.fails_with(expected.recoverable, expected.drains);
         assert_eq!(error.class(), Class::Recoverable);
         assert_eq!(
@@ -129,6 +135,19 @@ impl Case {
         };
         cuda_mock::fault(0, expected::ILLEGAL_ADDRESS);
         let mut first = None;
+        match expected.on_dead_device {
+            None => assert_eq!(self.call_with(0, false), Ok(true)),
+            Some(code) => {
+                let error = self.call_with(0, false).unwrap_err();
+                assert_eq!(
+                    (error.code(), error.fault()),
+                    (Some(code), Some(expected::ILLEGAL_ADDRESS))
+                );
+                assert_eq!(error.entry_point(), Some(self.symbol.name()));
+                assert!(error.is_sticky(), "{error:?}");
+                first = Some(error);
+            }
+        }
         for &code in codes {
             let error = self.fails_with(code, expected.drains);
             assert!(error.is_sticky(), "{error:?}");
@@ -142,7 +161,7 @@ impl Case {
         SCRIPT.set(Some(Script {
             symbol: self.symbol,
             code: 0,
-            latches: false,
+            latches: None,
         }));
         let error = self.watching_the_latch(false).unwrap_err();
         assert_eq!(
@@ -151,11 +170,34 @@ impl Case {
         );
         let message = error.to_string();
         assert!(message.contains(self.symbol.name()), "{message}");
-        assert!(
-            message.contains(&self.symbol.since().to_string()),
+        let is_unexported = expected::is_unexported(self.symbol.name());
+        let names_release = message.contains(&format!("{} or newer", self.symbol.since()));
+        assert_eq!(names_release, !is_unexported, "{message}");
+        assert_eq!(
+            message.contains("does not export"),
+            is_unexported,
             "{message}"
         );
         TESTED.set(Some((self.symbol, true)));
+    }
+
+    /// Checks that such a code is drained if the wrapper `watches`, unless it replaced another's.
+    fn a_code_that_success_leaves(&self, watches: bool) {
+        for before in [0, THEIRS] {
+            cuda_mock::store_in_latch(before);
+            SCRIPT.set(Some(Script {
+                symbol: self.symbol,
+                code: 0,
+                latches: Some(LEFT_BEHIND),
+            }));
+            assert_eq!((self.call)(), Ok(true));
+            let left = if watches && before == 0 {
+                0
+            } else {
+                LEFT_BEHIND
+            };
+            assert_eq!(cuda_mock::latch(), left, "the latch held {before} before");
+        }
     }
 
     fn fails_with(&self, code: i32, drains: bool) -> Error {
@@ -169,7 +211,7 @@ impl Case {
         SCRIPT.set(Some(Script {
             symbol: self.symbol,
             code,
-            latches: drains,
+            latches: drains.then_some(code),
         }));
         let result = self.watching_the_latch(drains);
         assert!(SCRIPT.get().is_none(), "the entry point was not called");

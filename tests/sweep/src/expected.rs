@@ -25,6 +25,10 @@ pub struct Expected {
     pub fault: Fault,
     /// Whether a failure reads the runtime's latch.
     pub drains: bool,
+    /// Whether a code that the call leaves in a clear latch is drained even after success.
+    pub watches_latch: bool,
+    /// The code that success on a dead device is turned into.
+    pub on_dead_device: Option<i32>,
     /// The library's code that some of its functions take for an answer.
     pub answer_code: Option<i32>,
     /// What this function makes of it: an error, "not yet" (false) or its result (true).
@@ -36,7 +40,14 @@ const NCCL_IN_BACKGROUND: &str = "WindowRegister WindowDeregister Split Shrink G
     Revoke Suspend Resume Reduce Broadcast Bcast Scatter Gather AlltoAll Send Recv Signal GroupEnd \
     SimulateEnd";
 
-pub fn of(symbol: &Symbol) -> Expected {
+/// Whether NVIDIA's library lacks the function on some target, in every release.
+pub fn is_unexported(name: &str) -> bool {
+    let mut seen = include_str!("../../abi/unexported.txt").lines();
+    name.ends_with("WGLGetDevice") || seen.any(|line| line.split(' ').nth(1) == Some(name))
+}
+
+/// `types` are those of the function's parameters.
+pub fn of(symbol: &Symbol, types: &[&str]) -> Expected {
     let (library, name) = (symbol.library().name(), symbol.name());
     let (recoverable, fault) = match library {
         "driver" | "runtime" => (1, Fault::Shown),
@@ -70,7 +81,16 @@ pub fn of(symbol: &Symbol) -> Expected {
         endings.any(|ending| name.ends_with(ending))
     };
     let polls = is_among(polling, name.trim_end_matches("Config"));
+    let takes = |handles: &str| types.iter().any(|ty| is_among(handles, ty));
+    let solves = takes("cusolverDnHandle_t cusparseHandle_t cusparseSpMMOpPlan_t");
+    let communicates = takes("ncclComm_t")
+        || is_among(
+            "ncclGroupEnd ncclGroupSimulateEnd ncclMemAlloc ncclMemFree",
+            name,
+        );
     Expected {
+        watches_latch: solves || communicates,
+        on_dead_device: (solves && !is_among("Destroy destroyPlan", name)).then_some(6),
         recoverable,
         answer_code,
         answer: (polls || is_among(reporting, name)).then_some(!polls),

@@ -19,6 +19,9 @@ pub enum Expect {
     Length(bool),
     /// A pointer to that length, of this size, which gets a count.
     Count(bool, usize),
+    /// A pointer of this size to zero, which gets a total, and in a second call to that total.
+    #[allow(dead_code, reason = "depends on the enabled libraries")]
+    Total(usize),
     /// A pointer to a zeroed output of this size, which gets a value.
     Writes(usize),
     /// A pointer to a struct that starts with this version. This many of its bytes get a value.
@@ -48,8 +51,8 @@ pub type Received = (*const u8, usize, Expect);
 pub struct Script {
     pub symbol: &'static Symbol,
     pub code: i32,
-    /// Whether the real function would store `code` in the runtime's latch.
-    pub latches: bool,
+    /// What the real function would store in the runtime's latch.
+    pub latches: Option<i32>,
 }
 
 thread_local! {
@@ -96,13 +99,26 @@ unsafe fn respond(symbol: &'static Symbol, received: &[Received]) -> i32 {
         unsafe { write_number(parameter.cast::<*mut u8>().read(), size, SIZE) };
         return 0;
     }
+    for &(parameter, _, expect) in received {
+        let Expect::Total(size) = expect else {
+            continue;
+        };
+        // SAFETY: the parameter is a pointer to a count of this size.
+        unsafe {
+            let count = parameter.cast::<*mut u8>().read();
+            if read_number(count, size) == 0 {
+                write_number(count, size, SIZE);
+                return 0;
+            }
+        }
+    }
     SCRIPT.set(None);
     for (position, parameter) in received.iter().enumerate() {
         // SAFETY: the caller vouches for the parameter.
         unsafe { serve(position, *parameter) };
     }
-    if script.latches {
-        cuda_mock::store_in_latch(script.code);
+    if let Some(code) = script.latches {
+        cuda_mock::store_in_latch(code);
     }
     values::RETURNED.set(script.code);
     script.code
@@ -136,6 +152,7 @@ unsafe fn serve(position: usize, (parameter, size, expect): Received) {
                 );
                 write_number(target(), size, number(position));
             }
+            Expect::Total(size) => check(read_number(target(), size), SIZE),
             Expect::Writes(size) => {
                 check(read_number(target(), size.min(1)), 0);
                 target().write_bytes(number(position) as u8, size);

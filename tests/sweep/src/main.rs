@@ -10,6 +10,7 @@ mod fake;
 #[rustfmt::skip]
 #[allow(deprecated, unused_imports, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated;
+mod terms;
 mod values;
 
 use std::process::ExitCode;
@@ -55,6 +56,14 @@ fn main() -> ExitCode {
     run(
         "every_entry_point_has_a_case",
         &expected::every_entry_point_has_a_case,
+    );
+    run(
+        "every_wrapper_states_its_handles_terms",
+        &terms::every_wrapper_states_its_handles_terms,
+    );
+    run(
+        "waits_for_the_device_pass_the_gate",
+        &terms::waits_for_the_device_pass_the_gate,
     );
     for case in cases() {
         run(&format!("{:?}", case.symbol), &|| case.run());

@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -26,6 +26,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemvBatched"))]
 #[inline]
 pub unsafe fn sgemv_batched(
@@ -74,7 +76,7 @@ pub unsafe fn sgemv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -87,6 +89,8 @@ pub unsafe fn sgemv_batched(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemvBatched_64"))]
 #[inline]
 pub unsafe fn sgemv_batched_64(
@@ -135,7 +139,7 @@ pub unsafe fn sgemv_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -148,6 +152,8 @@ pub unsafe fn sgemv_batched_64(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemvBatched"))]
 #[inline]
 pub unsafe fn dgemv_batched(
@@ -196,7 +202,7 @@ pub unsafe fn dgemv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -209,6 +215,8 @@ pub unsafe fn dgemv_batched(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemvBatched_64"))]
 #[inline]
 pub unsafe fn dgemv_batched_64(
@@ -257,7 +265,7 @@ pub unsafe fn dgemv_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -270,6 +278,8 @@ pub unsafe fn dgemv_batched_64(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemvBatched"))]
 #[inline]
 pub unsafe fn cgemv_batched(
@@ -318,7 +328,7 @@ pub unsafe fn cgemv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -331,6 +341,8 @@ pub unsafe fn cgemv_batched(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemvBatched_64"))]
 #[inline]
 pub unsafe fn cgemv_batched_64(
@@ -379,7 +391,7 @@ pub unsafe fn cgemv_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -392,6 +404,8 @@ pub unsafe fn cgemv_batched_64(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemvBatched"))]
 #[inline]
 pub unsafe fn zgemv_batched(
@@ -440,7 +454,7 @@ pub unsafe fn zgemv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -453,6 +467,8 @@ pub unsafe fn zgemv_batched(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemvBatched_64"))]
 #[inline]
 pub unsafe fn zgemv_batched_64(
@@ -501,7 +517,7 @@ pub unsafe fn zgemv_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -514,6 +530,8 @@ pub unsafe fn zgemv_batched_64(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHSHgemvBatched"))]
 #[inline]
 pub unsafe fn hshgemv_batched(
@@ -562,7 +580,7 @@ pub unsafe fn hshgemv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -575,6 +593,8 @@ pub unsafe fn hshgemv_batched(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHSHgemvBatched_64"))]
 #[inline]
 pub unsafe fn hshgemv_batched_64(
@@ -623,7 +643,7 @@ pub unsafe fn hshgemv_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -636,6 +656,8 @@ pub unsafe fn hshgemv_batched_64(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHSSgemvBatched"))]
 #[inline]
 pub unsafe fn hssgemv_batched(
@@ -684,7 +706,7 @@ pub unsafe fn hssgemv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -697,6 +719,8 @@ pub unsafe fn hssgemv_batched(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHSSgemvBatched_64"))]
 #[inline]
 pub unsafe fn hssgemv_batched_64(
@@ -745,7 +769,7 @@ pub unsafe fn hssgemv_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -758,6 +782,8 @@ pub unsafe fn hssgemv_batched_64(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasTSTgemvBatched"))]
 #[inline]
 pub unsafe fn tstgemv_batched(
@@ -806,7 +832,7 @@ pub unsafe fn tstgemv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -819,6 +845,8 @@ pub unsafe fn tstgemv_batched(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasTSTgemvBatched_64"))]
 #[inline]
 pub unsafe fn tstgemv_batched_64(
@@ -867,7 +895,7 @@ pub unsafe fn tstgemv_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -880,6 +908,8 @@ pub unsafe fn tstgemv_batched_64(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasTSSgemvBatched"))]
 #[inline]
 pub unsafe fn tssgemv_batched(
@@ -928,7 +958,7 @@ pub unsafe fn tssgemv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -941,6 +971,8 @@ pub unsafe fn tssgemv_batched(
 ///   work.
 /// - `yarray` must point to device memory for a device pointer to a whole vector for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasTSSgemvBatched_64"))]
 #[inline]
 pub unsafe fn tssgemv_batched_64(
@@ -989,7 +1021,7 @@ pub unsafe fn tssgemv_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1002,6 +1034,8 @@ pub unsafe fn tssgemv_batched_64(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemvStridedBatched"))]
 #[inline]
 pub unsafe fn sgemv_strided_batched(
@@ -1056,7 +1090,7 @@ pub unsafe fn sgemv_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1069,6 +1103,8 @@ pub unsafe fn sgemv_strided_batched(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemvStridedBatched_64"))]
 #[inline]
 pub unsafe fn sgemv_strided_batched_64(
@@ -1123,7 +1159,7 @@ pub unsafe fn sgemv_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1136,6 +1172,8 @@ pub unsafe fn sgemv_strided_batched_64(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemvStridedBatched"))]
 #[inline]
 pub unsafe fn dgemv_strided_batched(
@@ -1190,7 +1228,7 @@ pub unsafe fn dgemv_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1203,6 +1241,8 @@ pub unsafe fn dgemv_strided_batched(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemvStridedBatched_64"))]
 #[inline]
 pub unsafe fn dgemv_strided_batched_64(
@@ -1257,7 +1297,7 @@ pub unsafe fn dgemv_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1270,6 +1310,8 @@ pub unsafe fn dgemv_strided_batched_64(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemvStridedBatched"))]
 #[inline]
 pub unsafe fn cgemv_strided_batched(
@@ -1324,7 +1366,7 @@ pub unsafe fn cgemv_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1337,6 +1379,8 @@ pub unsafe fn cgemv_strided_batched(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemvStridedBatched_64"))]
 #[inline]
 pub unsafe fn cgemv_strided_batched_64(
@@ -1391,7 +1435,7 @@ pub unsafe fn cgemv_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1404,6 +1448,8 @@ pub unsafe fn cgemv_strided_batched_64(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemvStridedBatched"))]
 #[inline]
 pub unsafe fn zgemv_strided_batched(
@@ -1458,7 +1504,7 @@ pub unsafe fn zgemv_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1471,6 +1517,8 @@ pub unsafe fn zgemv_strided_batched(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemvStridedBatched_64"))]
 #[inline]
 pub unsafe fn zgemv_strided_batched_64(
@@ -1525,7 +1573,7 @@ pub unsafe fn zgemv_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1538,6 +1586,8 @@ pub unsafe fn zgemv_strided_batched_64(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHSHgemvStridedBatched"))]
 #[inline]
 pub unsafe fn hshgemv_strided_batched(
@@ -1592,7 +1642,7 @@ pub unsafe fn hshgemv_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1605,6 +1655,8 @@ pub unsafe fn hshgemv_strided_batched(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHSHgemvStridedBatched_64"))]
 #[inline]
 pub unsafe fn hshgemv_strided_batched_64(
@@ -1659,7 +1711,7 @@ pub unsafe fn hshgemv_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1672,6 +1724,8 @@ pub unsafe fn hshgemv_strided_batched_64(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHSSgemvStridedBatched"))]
 #[inline]
 pub unsafe fn hssgemv_strided_batched(
@@ -1726,7 +1780,7 @@ pub unsafe fn hssgemv_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1739,6 +1793,8 @@ pub unsafe fn hssgemv_strided_batched(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHSSgemvStridedBatched_64"))]
 #[inline]
 pub unsafe fn hssgemv_strided_batched_64(
@@ -1793,7 +1849,7 @@ pub unsafe fn hssgemv_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1806,6 +1862,8 @@ pub unsafe fn hssgemv_strided_batched_64(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasTSTgemvStridedBatched"))]
 #[inline]
 pub unsafe fn tstgemv_strided_batched(
@@ -1860,7 +1918,7 @@ pub unsafe fn tstgemv_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1873,6 +1931,8 @@ pub unsafe fn tstgemv_strided_batched(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasTSTgemvStridedBatched_64"))]
 #[inline]
 pub unsafe fn tstgemv_strided_batched_64(
@@ -1927,7 +1987,7 @@ pub unsafe fn tstgemv_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1940,6 +2000,8 @@ pub unsafe fn tstgemv_strided_batched_64(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasTSSgemvStridedBatched"))]
 #[inline]
 pub unsafe fn tssgemv_strided_batched(
@@ -1994,7 +2056,7 @@ pub unsafe fn tssgemv_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2007,6 +2069,8 @@ pub unsafe fn tssgemv_strided_batched(
 ///   work.
 /// - `y` must point to device memory for `batchCount` vectors, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasTSSgemvStridedBatched_64"))]
 #[inline]
 pub unsafe fn tssgemv_strided_batched_64(
@@ -2061,7 +2125,7 @@ pub unsafe fn tssgemv_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2074,6 +2138,8 @@ pub unsafe fn tssgemv_strided_batched_64(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHgemmBatched"))]
 #[inline]
 pub unsafe fn hgemm_batched(
@@ -2126,7 +2192,7 @@ pub unsafe fn hgemm_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2139,6 +2205,8 @@ pub unsafe fn hgemm_batched(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHgemmBatched_64"))]
 #[inline]
 pub unsafe fn hgemm_batched_64(
@@ -2191,7 +2259,7 @@ pub unsafe fn hgemm_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2204,6 +2272,8 @@ pub unsafe fn hgemm_batched_64(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemmBatched"))]
 #[inline]
 pub unsafe fn sgemm_batched(
@@ -2256,7 +2326,7 @@ pub unsafe fn sgemm_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2269,6 +2339,8 @@ pub unsafe fn sgemm_batched(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemmBatched_64"))]
 #[inline]
 pub unsafe fn sgemm_batched_64(
@@ -2321,7 +2393,7 @@ pub unsafe fn sgemm_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2334,6 +2406,8 @@ pub unsafe fn sgemm_batched_64(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemmBatched"))]
 #[inline]
 pub unsafe fn dgemm_batched(
@@ -2386,7 +2460,7 @@ pub unsafe fn dgemm_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2399,6 +2473,8 @@ pub unsafe fn dgemm_batched(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemmBatched_64"))]
 #[inline]
 pub unsafe fn dgemm_batched_64(
@@ -2451,7 +2527,7 @@ pub unsafe fn dgemm_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2464,6 +2540,8 @@ pub unsafe fn dgemm_batched_64(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemmBatched"))]
 #[inline]
 pub unsafe fn cgemm_batched(
@@ -2516,7 +2594,7 @@ pub unsafe fn cgemm_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2529,6 +2607,8 @@ pub unsafe fn cgemm_batched(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemmBatched_64"))]
 #[inline]
 pub unsafe fn cgemm_batched_64(
@@ -2581,7 +2661,7 @@ pub unsafe fn cgemm_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2594,6 +2674,8 @@ pub unsafe fn cgemm_batched_64(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemm3mBatched"))]
 #[inline]
 pub unsafe fn cgemm3m_batched(
@@ -2646,7 +2728,7 @@ pub unsafe fn cgemm3m_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2659,6 +2741,8 @@ pub unsafe fn cgemm3m_batched(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemm3mBatched_64"))]
 #[inline]
 pub unsafe fn cgemm3m_batched_64(
@@ -2711,7 +2795,7 @@ pub unsafe fn cgemm3m_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2724,6 +2808,8 @@ pub unsafe fn cgemm3m_batched_64(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemmBatched"))]
 #[inline]
 pub unsafe fn zgemm_batched(
@@ -2776,7 +2862,7 @@ pub unsafe fn zgemm_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2789,6 +2875,8 @@ pub unsafe fn zgemm_batched(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemmBatched_64"))]
 #[inline]
 pub unsafe fn zgemm_batched_64(
@@ -2841,7 +2929,7 @@ pub unsafe fn zgemm_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2854,6 +2942,8 @@ pub unsafe fn zgemm_batched_64(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHgemmStridedBatched"))]
 #[inline]
 pub unsafe fn hgemm_strided_batched(
@@ -2912,7 +3002,7 @@ pub unsafe fn hgemm_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2925,6 +3015,8 @@ pub unsafe fn hgemm_strided_batched(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHgemmStridedBatched_64"))]
 #[inline]
 pub unsafe fn hgemm_strided_batched_64(
@@ -2983,7 +3075,7 @@ pub unsafe fn hgemm_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2996,6 +3088,8 @@ pub unsafe fn hgemm_strided_batched_64(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemmStridedBatched"))]
 #[inline]
 pub unsafe fn sgemm_strided_batched(
@@ -3054,7 +3148,7 @@ pub unsafe fn sgemm_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3067,6 +3161,8 @@ pub unsafe fn sgemm_strided_batched(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemmStridedBatched_64"))]
 #[inline]
 pub unsafe fn sgemm_strided_batched_64(
@@ -3125,7 +3221,7 @@ pub unsafe fn sgemm_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3138,6 +3234,8 @@ pub unsafe fn sgemm_strided_batched_64(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemmStridedBatched"))]
 #[inline]
 pub unsafe fn dgemm_strided_batched(
@@ -3196,7 +3294,7 @@ pub unsafe fn dgemm_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3209,6 +3307,8 @@ pub unsafe fn dgemm_strided_batched(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemmStridedBatched_64"))]
 #[inline]
 pub unsafe fn dgemm_strided_batched_64(
@@ -3267,7 +3367,7 @@ pub unsafe fn dgemm_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3280,6 +3380,8 @@ pub unsafe fn dgemm_strided_batched_64(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemmStridedBatched"))]
 #[inline]
 pub unsafe fn cgemm_strided_batched(
@@ -3338,7 +3440,7 @@ pub unsafe fn cgemm_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3351,6 +3453,8 @@ pub unsafe fn cgemm_strided_batched(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemmStridedBatched_64"))]
 #[inline]
 pub unsafe fn cgemm_strided_batched_64(
@@ -3409,7 +3513,7 @@ pub unsafe fn cgemm_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3422,6 +3526,8 @@ pub unsafe fn cgemm_strided_batched_64(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemm3mStridedBatched"))]
 #[inline]
 pub unsafe fn cgemm3m_strided_batched(
@@ -3480,7 +3586,7 @@ pub unsafe fn cgemm3m_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3493,6 +3599,8 @@ pub unsafe fn cgemm3m_strided_batched(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemm3mStridedBatched_64"))]
 #[inline]
 pub unsafe fn cgemm3m_strided_batched_64(
@@ -3551,7 +3659,7 @@ pub unsafe fn cgemm3m_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3564,6 +3672,8 @@ pub unsafe fn cgemm3m_strided_batched_64(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemmStridedBatched"))]
 #[inline]
 pub unsafe fn zgemm_strided_batched(
@@ -3622,7 +3732,7 @@ pub unsafe fn zgemm_strided_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3635,6 +3745,8 @@ pub unsafe fn zgemm_strided_batched(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemmStridedBatched_64"))]
 #[inline]
 pub unsafe fn zgemm_strided_batched_64(
@@ -3693,7 +3805,7 @@ pub unsafe fn zgemm_strided_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3706,6 +3818,8 @@ pub unsafe fn zgemm_strided_batched_64(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrices must have the types named for them, and `alpha` and `beta` the scale type that
 ///   goes with `computeType` and `Ctype`.
 #[doc(alias("cublasGemmBatchedEx"))]
@@ -3770,7 +3884,7 @@ pub unsafe fn gemm_batched_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3783,6 +3897,8 @@ pub unsafe fn gemm_batched_ex(
 ///   work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrices must have the types named for them, and `alpha` and `beta` the scale type that
 ///   goes with `computeType` and `Ctype`.
 #[doc(alias("cublasGemmBatchedEx_64"))]
@@ -3847,7 +3963,7 @@ pub unsafe fn gemm_batched_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3860,6 +3976,8 @@ pub unsafe fn gemm_batched_ex_64(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrices must have the types named for them, and `alpha` and `beta` the scale type that
 ///   goes with `computeType` and `Ctype`.
 #[doc(alias("cublasGemmStridedBatchedEx"))]
@@ -3930,7 +4048,7 @@ pub unsafe fn gemm_strided_batched_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3943,6 +4061,8 @@ pub unsafe fn gemm_strided_batched_ex(
 ///   work.
 /// - `c` must point to device memory for `batchCount` matrices, their stride apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrices must have the types named for them, and `alpha` and `beta` the scale type that
 ///   goes with `computeType` and `Ctype`.
 #[doc(alias("cublasGemmStridedBatchedEx_64"))]
@@ -4016,13 +4136,15 @@ pub unsafe fn gemm_strided_batched_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
 /// - `barray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle's pointer mode must be the host's.
 #[doc(alias("cublasSgemmGroupedBatched"))]
 #[inline]
@@ -4084,13 +4206,15 @@ pub unsafe fn sgemm_grouped_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
 /// - `barray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle's pointer mode must be the host's.
 #[doc(alias("cublasSgemmGroupedBatched_64"))]
 #[inline]
@@ -4152,13 +4276,15 @@ pub unsafe fn sgemm_grouped_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
 /// - `barray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle's pointer mode must be the host's.
 #[doc(alias("cublasDgemmGroupedBatched"))]
 #[inline]
@@ -4220,13 +4346,15 @@ pub unsafe fn dgemm_grouped_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
 /// - `barray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle's pointer mode must be the host's.
 #[doc(alias("cublasDgemmGroupedBatched_64"))]
 #[inline]
@@ -4288,7 +4416,7 @@ pub unsafe fn dgemm_grouped_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha_array` must point to one host value of the scale type for each group.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
@@ -4297,6 +4425,8 @@ pub unsafe fn dgemm_grouped_batched_64(
 /// - `beta_array` must point to one host value of the scale type for each group.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle's pointer mode must be the host's, and the matrices must have the types named for
 ///   them.
 #[doc(alias("cublasGemmGroupedBatchedEx"))]
@@ -4367,7 +4497,7 @@ pub unsafe fn gemm_grouped_batched_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha_array` must point to one host value of the scale type for each group.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
@@ -4376,6 +4506,8 @@ pub unsafe fn gemm_grouped_batched_ex(
 /// - `beta_array` must point to one host value of the scale type for each group.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem
 ///   of each group, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle's pointer mode must be the host's, and the matrices must have the types named for
 ///   them.
 #[doc(alias("cublasGemmGroupedBatchedEx_64"))]
@@ -4443,7 +4575,7 @@ pub unsafe fn gemm_grouped_batched_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4451,6 +4583,8 @@ pub unsafe fn gemm_grouped_batched_ex_64(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrsmBatched"))]
 #[inline]
 pub unsafe fn strsm_batched(
@@ -4499,7 +4633,7 @@ pub unsafe fn strsm_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4507,6 +4641,8 @@ pub unsafe fn strsm_batched(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrsmBatched_64"))]
 #[inline]
 pub unsafe fn strsm_batched_64(
@@ -4555,7 +4691,7 @@ pub unsafe fn strsm_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4563,6 +4699,8 @@ pub unsafe fn strsm_batched_64(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrsmBatched"))]
 #[inline]
 pub unsafe fn dtrsm_batched(
@@ -4611,7 +4749,7 @@ pub unsafe fn dtrsm_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4619,6 +4757,8 @@ pub unsafe fn dtrsm_batched(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrsmBatched_64"))]
 #[inline]
 pub unsafe fn dtrsm_batched_64(
@@ -4667,7 +4807,7 @@ pub unsafe fn dtrsm_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4675,6 +4815,8 @@ pub unsafe fn dtrsm_batched_64(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrsmBatched"))]
 #[inline]
 pub unsafe fn ctrsm_batched(
@@ -4723,7 +4865,7 @@ pub unsafe fn ctrsm_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4731,6 +4873,8 @@ pub unsafe fn ctrsm_batched(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrsmBatched_64"))]
 #[inline]
 pub unsafe fn ctrsm_batched_64(
@@ -4779,7 +4923,7 @@ pub unsafe fn ctrsm_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4787,6 +4931,8 @@ pub unsafe fn ctrsm_batched_64(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrsmBatched"))]
 #[inline]
 pub unsafe fn ztrsm_batched(
@@ -4835,7 +4981,7 @@ pub unsafe fn ztrsm_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4843,6 +4989,8 @@ pub unsafe fn ztrsm_batched(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrsmBatched_64"))]
 #[inline]
 pub unsafe fn ztrsm_batched_64(
@@ -4891,13 +5039,15 @@ pub unsafe fn ztrsm_batched_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `ainv` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSmatinvBatched"))]
 #[inline]
 pub unsafe fn smatinv_batched(
@@ -4936,13 +5086,15 @@ pub unsafe fn smatinv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `ainv` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDmatinvBatched"))]
 #[inline]
 pub unsafe fn dmatinv_batched(
@@ -4981,13 +5133,15 @@ pub unsafe fn dmatinv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `ainv` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCmatinvBatched"))]
 #[inline]
 pub unsafe fn cmatinv_batched(
@@ -5026,13 +5180,15 @@ pub unsafe fn cmatinv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `ainv` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZmatinvBatched"))]
 #[inline]
 pub unsafe fn zmatinv_batched(
@@ -5071,11 +5227,13 @@ pub unsafe fn zmatinv_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `tau_array` must point to device memory for a device pointer to a whole vector for each
 ///   problem, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgeqrfBatched"))]
 #[inline]
 pub unsafe fn sgeqrf_batched(
@@ -5114,11 +5272,13 @@ pub unsafe fn sgeqrf_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `tau_array` must point to device memory for a device pointer to a whole vector for each
 ///   problem, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgeqrfBatched"))]
 #[inline]
 pub unsafe fn dgeqrf_batched(
@@ -5157,11 +5317,13 @@ pub unsafe fn dgeqrf_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `tau_array` must point to device memory for a device pointer to a whole vector for each
 ///   problem, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgeqrfBatched"))]
 #[inline]
 pub unsafe fn cgeqrf_batched(
@@ -5200,11 +5362,13 @@ pub unsafe fn cgeqrf_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `tau_array` must point to device memory for a device pointer to a whole vector for each
 ///   problem, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgeqrfBatched"))]
 #[inline]
 pub unsafe fn zgeqrf_batched(
@@ -5243,13 +5407,15 @@ pub unsafe fn zgeqrf_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `dev_info_array` must point to device memory for `batchSize` integers, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgelsBatched"))]
 #[inline]
 pub unsafe fn sgels_batched(
@@ -5296,13 +5462,15 @@ pub unsafe fn sgels_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `dev_info_array` must point to device memory for `batchSize` integers, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgelsBatched"))]
 #[inline]
 pub unsafe fn dgels_batched(
@@ -5349,13 +5517,15 @@ pub unsafe fn dgels_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `dev_info_array` must point to device memory for `batchSize` integers, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgelsBatched"))]
 #[inline]
 pub unsafe fn cgels_batched(
@@ -5402,13 +5572,15 @@ pub unsafe fn cgels_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `carray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
 /// - `dev_info_array` must point to device memory for `batchSize` integers, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgelsBatched"))]
 #[inline]
 pub unsafe fn zgels_batched(
@@ -5455,13 +5627,15 @@ pub unsafe fn zgels_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `p` must point to device memory for `n * batchSize` pivots, with no conflicting use until the
 ///   stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgetrfBatched"))]
 #[inline]
 pub unsafe fn sgetrf_batched(
@@ -5498,13 +5672,15 @@ pub unsafe fn sgetrf_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `p` must point to device memory for `n * batchSize` pivots, with no conflicting use until the
 ///   stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgetrfBatched"))]
 #[inline]
 pub unsafe fn dgetrf_batched(
@@ -5541,13 +5717,15 @@ pub unsafe fn dgetrf_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `p` must point to device memory for `n * batchSize` pivots, with no conflicting use until the
 ///   stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgetrfBatched"))]
 #[inline]
 pub unsafe fn cgetrf_batched(
@@ -5584,13 +5762,15 @@ pub unsafe fn cgetrf_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `p` must point to device memory for `n * batchSize` pivots, with no conflicting use until the
 ///   stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgetrfBatched"))]
 #[inline]
 pub unsafe fn zgetrf_batched(
@@ -5627,15 +5807,17 @@ pub unsafe fn zgetrf_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
-/// - `p` must point to device memory for `n * batchSize` pivots, with no conflicting use until the
-///   stream has finished the work.
+/// - `p` must point to device memory for `n * batchSize` pivots as the factorisation wrote them (or
+///   be null, if it did not pivot), with no conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgetriBatched"))]
 #[inline]
 pub unsafe fn sgetri_batched(
@@ -5676,15 +5858,17 @@ pub unsafe fn sgetri_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
-/// - `p` must point to device memory for `n * batchSize` pivots, with no conflicting use until the
-///   stream has finished the work.
+/// - `p` must point to device memory for `n * batchSize` pivots as the factorisation wrote them (or
+///   be null, if it did not pivot), with no conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgetriBatched"))]
 #[inline]
 pub unsafe fn dgetri_batched(
@@ -5725,15 +5909,17 @@ pub unsafe fn dgetri_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
-/// - `p` must point to device memory for `n * batchSize` pivots, with no conflicting use until the
-///   stream has finished the work.
+/// - `p` must point to device memory for `n * batchSize` pivots as the factorisation wrote them (or
+///   be null, if it did not pivot), with no conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgetriBatched"))]
 #[inline]
 pub unsafe fn cgetri_batched(
@@ -5774,15 +5960,17 @@ pub unsafe fn cgetri_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
-/// - `p` must point to device memory for `n * batchSize` pivots, with no conflicting use until the
-///   stream has finished the work.
+/// - `p` must point to device memory for `n * batchSize` pivots as the factorisation wrote them (or
+///   be null, if it did not pivot), with no conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for a device pointer to a whole matrix for each problem, with
 ///   no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for `batchSize` integers, with no conflicting use until the
 ///   stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgetriBatched"))]
 #[inline]
 pub unsafe fn zgetri_batched(
@@ -5823,13 +6011,16 @@ pub unsafe fn zgetri_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
-/// - `dev_ipiv` must point to device memory for `n * batchSize` pivots, with no conflicting use
-///   until the stream has finished the work.
+/// - `dev_ipiv` must point to device memory for `n * batchSize` pivots as the factorisation wrote
+///   them (or be null, if it did not pivot), with no conflicting use until the stream has finished
+///   the work.
 /// - `barray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgetrsBatched"))]
 #[inline]
 pub unsafe fn sgetrs_batched(
@@ -5874,13 +6065,16 @@ pub unsafe fn sgetrs_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
-/// - `dev_ipiv` must point to device memory for `n * batchSize` pivots, with no conflicting use
-///   until the stream has finished the work.
+/// - `dev_ipiv` must point to device memory for `n * batchSize` pivots as the factorisation wrote
+///   them (or be null, if it did not pivot), with no conflicting use until the stream has finished
+///   the work.
 /// - `barray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgetrsBatched"))]
 #[inline]
 pub unsafe fn dgetrs_batched(
@@ -5925,13 +6119,16 @@ pub unsafe fn dgetrs_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
-/// - `dev_ipiv` must point to device memory for `n * batchSize` pivots, with no conflicting use
-///   until the stream has finished the work.
+/// - `dev_ipiv` must point to device memory for `n * batchSize` pivots as the factorisation wrote
+///   them (or be null, if it did not pivot), with no conflicting use until the stream has finished
+///   the work.
 /// - `barray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgetrsBatched"))]
 #[inline]
 pub unsafe fn cgetrs_batched(
@@ -5976,13 +6173,16 @@ pub unsafe fn cgetrs_batched(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
-/// - `dev_ipiv` must point to device memory for `n * batchSize` pivots, with no conflicting use
-///   until the stream has finished the work.
+/// - `dev_ipiv` must point to device memory for `n * batchSize` pivots as the factorisation wrote
+///   them (or be null, if it did not pivot), with no conflicting use until the stream has finished
+///   the work.
 /// - `barray` must point to device memory for a device pointer to a whole matrix for each problem,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgetrsBatched"))]
 #[inline]
 pub unsafe fn zgetrs_batched(

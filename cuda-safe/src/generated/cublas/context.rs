@@ -29,7 +29,9 @@ pub fn create() -> Result<sys::cublasHandle_t> {
 ///
 /// # Safety
 ///
-/// - `handle` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `handle` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDestroy", "cublasDestroy_v2"))]
 #[inline]
 pub unsafe fn destroy(handle: sys::cublasHandle_t) -> Result<()> {
@@ -48,7 +50,9 @@ pub unsafe fn destroy(handle: sys::cublasHandle_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetVersion", "cublasGetVersion_v2"))]
 #[inline]
 pub unsafe fn get_version(handle: sys::cublasHandle_t) -> Result<c_int> {
@@ -97,9 +101,11 @@ pub fn get_cudart_version() -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `workspace` must point to device memory for `workspaceSizeInBytes` bytes, aligned to 256, with
 ///   no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The workspace must stay allocated, and unused by anything else, until the handle has let go of
 ///   it and its work has finished.
 #[doc(alias("cublasSetWorkspace", "cublasSetWorkspace_v2"))]
@@ -126,8 +132,11 @@ pub unsafe fn set_workspace(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `stream_id` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `stream_id` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The stream must outlive its use by the handle.
 #[doc(alias("cublasSetStream", "cublasSetStream_v2"))]
 #[inline]
@@ -147,7 +156,9 @@ pub unsafe fn set_stream(handle: sys::cublasHandle_t, stream_id: sys::cudaStream
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetStream", "cublasGetStream_v2"))]
 #[inline]
 pub unsafe fn get_stream(handle: sys::cublasHandle_t) -> Result<sys::cudaStream_t> {
@@ -167,7 +178,9 @@ pub unsafe fn get_stream(handle: sys::cublasHandle_t) -> Result<sys::cudaStream_
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetPointerMode", "cublasGetPointerMode_v2"))]
 #[inline]
 pub unsafe fn get_pointer_mode(handle: sys::cublasHandle_t) -> Result<sys::cublasPointerMode_t> {
@@ -187,7 +200,9 @@ pub unsafe fn get_pointer_mode(handle: sys::cublasHandle_t) -> Result<sys::cubla
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSetPointerMode", "cublasSetPointerMode_v2"))]
 #[inline]
 pub unsafe fn set_pointer_mode(
@@ -209,7 +224,9 @@ pub unsafe fn set_pointer_mode(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetAtomicsMode"))]
 #[inline]
 pub unsafe fn get_atomics_mode(handle: sys::cublasHandle_t) -> Result<sys::cublasAtomicsMode_t> {
@@ -229,7 +246,9 @@ pub unsafe fn get_atomics_mode(handle: sys::cublasHandle_t) -> Result<sys::cubla
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSetAtomicsMode"))]
 #[inline]
 pub unsafe fn set_atomics_mode(
@@ -251,7 +270,9 @@ pub unsafe fn set_atomics_mode(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetMathMode"))]
 #[inline]
 pub unsafe fn get_math_mode(handle: sys::cublasHandle_t) -> Result<sys::cublasMath_t> {
@@ -271,7 +292,9 @@ pub unsafe fn get_math_mode(handle: sys::cublasHandle_t) -> Result<sys::cublasMa
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSetMathMode"))]
 #[inline]
 pub unsafe fn set_math_mode(handle: sys::cublasHandle_t, mode: sys::cublasMath_t) -> Result<()> {
@@ -290,7 +313,9 @@ pub unsafe fn set_math_mode(handle: sys::cublasHandle_t, mode: sys::cublasMath_t
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetSmCountTarget"))]
 #[inline]
 pub unsafe fn get_sm_count_target(handle: sys::cublasHandle_t) -> Result<c_int> {
@@ -310,7 +335,9 @@ pub unsafe fn get_sm_count_target(handle: sys::cublasHandle_t) -> Result<c_int> 
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSetSmCountTarget"))]
 #[inline]
 pub unsafe fn set_sm_count_target(
@@ -332,7 +359,9 @@ pub unsafe fn set_sm_count_target(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetEmulationStrategy"))]
 #[inline]
 pub unsafe fn get_emulation_strategy(
@@ -354,7 +383,9 @@ pub unsafe fn get_emulation_strategy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSetEmulationStrategy"))]
 #[inline]
 pub unsafe fn set_emulation_strategy(
@@ -377,7 +408,9 @@ pub unsafe fn set_emulation_strategy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetEmulationSpecialValuesSupport"))]
 #[inline]
 pub unsafe fn get_emulation_special_values_support(
@@ -400,7 +433,9 @@ pub unsafe fn get_emulation_special_values_support(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSetEmulationSpecialValuesSupport"))]
 #[inline]
 pub unsafe fn set_emulation_special_values_support(
@@ -423,7 +458,9 @@ pub unsafe fn set_emulation_special_values_support(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetFixedPointEmulationMantissaControl"))]
 #[inline]
 pub unsafe fn get_fixed_point_emulation_mantissa_control(
@@ -448,7 +485,9 @@ pub unsafe fn get_fixed_point_emulation_mantissa_control(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSetFixedPointEmulationMantissaControl"))]
 #[inline]
 pub unsafe fn set_fixed_point_emulation_mantissa_control(
@@ -473,7 +512,9 @@ pub unsafe fn set_fixed_point_emulation_mantissa_control(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetFixedPointEmulationMaxMantissaBitCount"))]
 #[inline]
 pub unsafe fn get_fixed_point_emulation_max_mantissa_bit_count(
@@ -501,7 +542,9 @@ pub unsafe fn get_fixed_point_emulation_max_mantissa_bit_count(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSetFixedPointEmulationMaxMantissaBitCount"))]
 #[inline]
 pub unsafe fn set_fixed_point_emulation_max_mantissa_bit_count(
@@ -526,7 +569,9 @@ pub unsafe fn set_fixed_point_emulation_max_mantissa_bit_count(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetFixedPointEmulationMantissaBitOffset"))]
 #[inline]
 pub unsafe fn get_fixed_point_emulation_mantissa_bit_offset(
@@ -551,7 +596,9 @@ pub unsafe fn get_fixed_point_emulation_mantissa_bit_offset(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSetFixedPointEmulationMantissaBitOffset"))]
 #[inline]
 pub unsafe fn set_fixed_point_emulation_mantissa_bit_offset(
@@ -576,7 +623,9 @@ pub unsafe fn set_fixed_point_emulation_mantissa_bit_offset(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasGetFixedPointEmulationMantissaBitCountPointer"))]
 #[inline]
 pub unsafe fn get_fixed_point_emulation_mantissa_bit_count_pointer(
@@ -604,9 +653,11 @@ pub unsafe fn get_fixed_point_emulation_mantissa_bit_count_pointer(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `mantissa_bit_count` must point to device memory for one integer, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The integer must stay allocated until the handle has let go of it and its work has finished.
 #[doc(alias("cublasSetFixedPointEmulationMantissaBitCountPointer"))]
 #[inline]

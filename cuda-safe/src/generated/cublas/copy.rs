@@ -259,7 +259,8 @@ pub unsafe fn get_matrix_64(
 ///   which stay unchanged until the stream has finished the copy.
 /// - `device_ptr` must point to device memory for `n` elements of `elemSize` bytes, `incy` elements
 ///   apart, with no conflicting use until the stream has finished the work.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cublasSetVectorAsync"))]
 #[inline]
 pub unsafe fn set_vector_async(
@@ -300,7 +301,8 @@ pub unsafe fn set_vector_async(
 ///   which stay unchanged until the stream has finished the copy.
 /// - `device_ptr` must point to device memory for `n` elements of `elemSize` bytes, `incy` elements
 ///   apart, with no conflicting use until the stream has finished the work.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cublasSetVectorAsync_64"))]
 #[inline]
 pub unsafe fn set_vector_async_64(
@@ -341,7 +343,8 @@ pub unsafe fn set_vector_async_64(
 ///   apart, with no conflicting use until the stream has finished the work.
 /// - `host_ptr` must point to `n` writable elements of `elemSize` bytes on the host, `incy`
 ///   elements apart, which nothing uses or frees until the stream has finished the copy.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cublasGetVectorAsync"))]
 #[inline]
 pub unsafe fn get_vector_async(
@@ -382,7 +385,8 @@ pub unsafe fn get_vector_async(
 ///   apart, with no conflicting use until the stream has finished the work.
 /// - `host_ptr` must point to `n` writable elements of `elemSize` bytes on the host, `incy`
 ///   elements apart, which nothing uses or frees until the stream has finished the copy.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cublasGetVectorAsync_64"))]
 #[inline]
 pub unsafe fn get_vector_async_64(
@@ -423,7 +427,8 @@ pub unsafe fn get_vector_async_64(
 ///   unchanged until the stream has finished the copy.
 /// - `b` must point to device memory for `cols` columns of `ldb` elements of `elemSize` bytes, with
 ///   no conflicting use until the stream has finished the work.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cublasSetMatrixAsync"))]
 #[inline]
 pub unsafe fn set_matrix_async(
@@ -457,7 +462,8 @@ pub unsafe fn set_matrix_async(
 ///   unchanged until the stream has finished the copy.
 /// - `b` must point to device memory for `cols` columns of `ldb` elements of `elemSize` bytes, with
 ///   no conflicting use until the stream has finished the work.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cublasSetMatrixAsync_64"))]
 #[inline]
 pub unsafe fn set_matrix_async_64(
@@ -491,7 +497,8 @@ pub unsafe fn set_matrix_async_64(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to `cols` writable columns of `ldb` elements of `elemSize` bytes on the host,
 ///   which nothing uses or frees until the stream has finished the copy.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cublasGetMatrixAsync"))]
 #[inline]
 pub unsafe fn get_matrix_async(
@@ -525,7 +532,8 @@ pub unsafe fn get_matrix_async(
 ///   no conflicting use until the stream has finished the work.
 /// - `b` must point to `cols` writable columns of `ldb` elements of `elemSize` bytes on the host,
 ///   which nothing uses or frees until the stream has finished the copy.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cublasGetMatrixAsync_64"))]
 #[inline]
 pub unsafe fn get_matrix_async_64(

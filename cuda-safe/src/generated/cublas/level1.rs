@@ -13,12 +13,14 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasNrm2Ex"))]
 #[inline]
@@ -58,12 +60,14 @@ pub unsafe fn nrm2_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasNrm2Ex_64"))]
 #[inline]
@@ -103,12 +107,14 @@ pub unsafe fn nrm2_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSnrm2", "cublasSnrm2_v2"))]
 #[inline]
 pub unsafe fn snrm2(
@@ -135,12 +141,14 @@ pub unsafe fn snrm2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSnrm2_64", "cublasSnrm2_v2_64"))]
 #[inline]
 pub unsafe fn snrm2_64(
@@ -167,12 +175,14 @@ pub unsafe fn snrm2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDnrm2", "cublasDnrm2_v2"))]
 #[inline]
 pub unsafe fn dnrm2(
@@ -199,12 +209,14 @@ pub unsafe fn dnrm2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDnrm2_64", "cublasDnrm2_v2_64"))]
 #[inline]
 pub unsafe fn dnrm2_64(
@@ -231,12 +243,14 @@ pub unsafe fn dnrm2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasScnrm2", "cublasScnrm2_v2"))]
 #[inline]
 pub unsafe fn scnrm2(
@@ -263,12 +277,14 @@ pub unsafe fn scnrm2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasScnrm2_64", "cublasScnrm2_v2_64"))]
 #[inline]
 pub unsafe fn scnrm2_64(
@@ -295,12 +311,14 @@ pub unsafe fn scnrm2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDznrm2", "cublasDznrm2_v2"))]
 #[inline]
 pub unsafe fn dznrm2(
@@ -327,12 +345,14 @@ pub unsafe fn dznrm2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDznrm2_64", "cublasDznrm2_v2_64"))]
 #[inline]
 pub unsafe fn dznrm2_64(
@@ -359,7 +379,7 @@ pub unsafe fn dznrm2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -367,6 +387,8 @@ pub unsafe fn dznrm2_64(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasDotEx"))]
 #[inline]
@@ -412,7 +434,7 @@ pub unsafe fn dot_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -420,6 +442,8 @@ pub unsafe fn dot_ex(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasDotEx_64"))]
 #[inline]
@@ -465,7 +489,7 @@ pub unsafe fn dot_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -473,6 +497,8 @@ pub unsafe fn dot_ex_64(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasDotcEx"))]
 #[inline]
@@ -518,7 +544,7 @@ pub unsafe fn dotc_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -526,6 +552,8 @@ pub unsafe fn dotc_ex(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasDotcEx_64"))]
 #[inline]
@@ -571,7 +599,7 @@ pub unsafe fn dotc_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -579,6 +607,8 @@ pub unsafe fn dotc_ex_64(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSdot", "cublasSdot_v2"))]
 #[inline]
 pub unsafe fn sdot(
@@ -615,7 +645,7 @@ pub unsafe fn sdot(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -623,6 +653,8 @@ pub unsafe fn sdot(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSdot_64", "cublasSdot_v2_64"))]
 #[inline]
 pub unsafe fn sdot_64(
@@ -659,7 +691,7 @@ pub unsafe fn sdot_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -667,6 +699,8 @@ pub unsafe fn sdot_64(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDdot", "cublasDdot_v2"))]
 #[inline]
 pub unsafe fn ddot(
@@ -703,7 +737,7 @@ pub unsafe fn ddot(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -711,6 +745,8 @@ pub unsafe fn ddot(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDdot_64", "cublasDdot_v2_64"))]
 #[inline]
 pub unsafe fn ddot_64(
@@ -747,7 +783,7 @@ pub unsafe fn ddot_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -755,6 +791,8 @@ pub unsafe fn ddot_64(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCdotu", "cublasCdotu_v2"))]
 #[inline]
 pub unsafe fn cdotu(
@@ -791,7 +829,7 @@ pub unsafe fn cdotu(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -799,6 +837,8 @@ pub unsafe fn cdotu(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCdotu_64", "cublasCdotu_v2_64"))]
 #[inline]
 pub unsafe fn cdotu_64(
@@ -835,7 +875,7 @@ pub unsafe fn cdotu_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -843,6 +883,8 @@ pub unsafe fn cdotu_64(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCdotc", "cublasCdotc_v2"))]
 #[inline]
 pub unsafe fn cdotc(
@@ -879,7 +921,7 @@ pub unsafe fn cdotc(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -887,6 +929,8 @@ pub unsafe fn cdotc(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCdotc_64", "cublasCdotc_v2_64"))]
 #[inline]
 pub unsafe fn cdotc_64(
@@ -923,7 +967,7 @@ pub unsafe fn cdotc_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -931,6 +975,8 @@ pub unsafe fn cdotc_64(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdotu", "cublasZdotu_v2"))]
 #[inline]
 pub unsafe fn zdotu(
@@ -967,7 +1013,7 @@ pub unsafe fn zdotu(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -975,6 +1021,8 @@ pub unsafe fn zdotu(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdotu_64", "cublasZdotu_v2_64"))]
 #[inline]
 pub unsafe fn zdotu_64(
@@ -1011,7 +1059,7 @@ pub unsafe fn zdotu_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -1019,6 +1067,8 @@ pub unsafe fn zdotu_64(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdotc", "cublasZdotc_v2"))]
 #[inline]
 pub unsafe fn zdotc(
@@ -1055,7 +1105,7 @@ pub unsafe fn zdotc(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -1063,6 +1113,8 @@ pub unsafe fn zdotc(
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdotc_64", "cublasZdotc_v2_64"))]
 #[inline]
 pub unsafe fn zdotc_64(
@@ -1099,12 +1151,14 @@ pub unsafe fn zdotc_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasScalEx"))]
 #[inline]
@@ -1144,12 +1198,14 @@ pub unsafe fn scal_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasScalEx_64"))]
 #[inline]
@@ -1189,12 +1245,14 @@ pub unsafe fn scal_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSscal", "cublasSscal_v2"))]
 #[inline]
 pub unsafe fn sscal(
@@ -1219,12 +1277,14 @@ pub unsafe fn sscal(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSscal_64", "cublasSscal_v2_64"))]
 #[inline]
 pub unsafe fn sscal_64(
@@ -1251,12 +1311,14 @@ pub unsafe fn sscal_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDscal", "cublasDscal_v2"))]
 #[inline]
 pub unsafe fn dscal(
@@ -1281,12 +1343,14 @@ pub unsafe fn dscal(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDscal_64", "cublasDscal_v2_64"))]
 #[inline]
 pub unsafe fn dscal_64(
@@ -1313,12 +1377,14 @@ pub unsafe fn dscal_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCscal", "cublasCscal_v2"))]
 #[inline]
 pub unsafe fn cscal(
@@ -1343,12 +1409,14 @@ pub unsafe fn cscal(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCscal_64", "cublasCscal_v2_64"))]
 #[inline]
 pub unsafe fn cscal_64(
@@ -1375,12 +1443,14 @@ pub unsafe fn cscal_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsscal", "cublasCsscal_v2"))]
 #[inline]
 pub unsafe fn csscal(
@@ -1407,12 +1477,14 @@ pub unsafe fn csscal(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsscal_64", "cublasCsscal_v2_64"))]
 #[inline]
 pub unsafe fn csscal_64(
@@ -1439,12 +1511,14 @@ pub unsafe fn csscal_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZscal", "cublasZscal_v2"))]
 #[inline]
 pub unsafe fn zscal(
@@ -1469,12 +1543,14 @@ pub unsafe fn zscal(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZscal_64", "cublasZscal_v2_64"))]
 #[inline]
 pub unsafe fn zscal_64(
@@ -1501,12 +1577,14 @@ pub unsafe fn zscal_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdscal", "cublasZdscal_v2"))]
 #[inline]
 pub unsafe fn zdscal(
@@ -1533,12 +1611,14 @@ pub unsafe fn zdscal(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdscal_64", "cublasZdscal_v2_64"))]
 #[inline]
 pub unsafe fn zdscal_64(
@@ -1565,7 +1645,7 @@ pub unsafe fn zdscal_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1573,6 +1653,8 @@ pub unsafe fn zdscal_64(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasAxpyEx"))]
 #[inline]
@@ -1618,7 +1700,7 @@ pub unsafe fn axpy_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1626,6 +1708,8 @@ pub unsafe fn axpy_ex(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasAxpyEx_64"))]
 #[inline]
@@ -1671,7 +1755,7 @@ pub unsafe fn axpy_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1679,6 +1763,8 @@ pub unsafe fn axpy_ex_64(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSaxpy", "cublasSaxpy_v2"))]
 #[inline]
 pub unsafe fn saxpy(
@@ -1715,7 +1801,7 @@ pub unsafe fn saxpy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1723,6 +1809,8 @@ pub unsafe fn saxpy(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSaxpy_64", "cublasSaxpy_v2_64"))]
 #[inline]
 pub unsafe fn saxpy_64(
@@ -1759,7 +1847,7 @@ pub unsafe fn saxpy_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1767,6 +1855,8 @@ pub unsafe fn saxpy_64(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDaxpy", "cublasDaxpy_v2"))]
 #[inline]
 pub unsafe fn daxpy(
@@ -1803,7 +1893,7 @@ pub unsafe fn daxpy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1811,6 +1901,8 @@ pub unsafe fn daxpy(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDaxpy_64", "cublasDaxpy_v2_64"))]
 #[inline]
 pub unsafe fn daxpy_64(
@@ -1847,7 +1939,7 @@ pub unsafe fn daxpy_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1855,6 +1947,8 @@ pub unsafe fn daxpy_64(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCaxpy", "cublasCaxpy_v2"))]
 #[inline]
 pub unsafe fn caxpy(
@@ -1891,7 +1985,7 @@ pub unsafe fn caxpy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1899,6 +1993,8 @@ pub unsafe fn caxpy(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCaxpy_64", "cublasCaxpy_v2_64"))]
 #[inline]
 pub unsafe fn caxpy_64(
@@ -1935,7 +2031,7 @@ pub unsafe fn caxpy_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1943,6 +2039,8 @@ pub unsafe fn caxpy_64(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZaxpy", "cublasZaxpy_v2"))]
 #[inline]
 pub unsafe fn zaxpy(
@@ -1979,7 +2077,7 @@ pub unsafe fn zaxpy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1987,6 +2085,8 @@ pub unsafe fn zaxpy(
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZaxpy_64", "cublasZaxpy_v2_64"))]
 #[inline]
 pub unsafe fn zaxpy_64(
@@ -2023,11 +2123,13 @@ pub unsafe fn zaxpy_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCopyEx"))]
 #[inline]
@@ -2058,11 +2160,13 @@ pub unsafe fn copy_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCopyEx_64"))]
 #[inline]
@@ -2102,11 +2206,13 @@ pub unsafe fn copy_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasScopy", "cublasScopy_v2"))]
 #[inline]
 pub unsafe fn scopy(
@@ -2134,11 +2240,13 @@ pub unsafe fn scopy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasScopy_64", "cublasScopy_v2_64"))]
 #[inline]
 pub unsafe fn scopy_64(
@@ -2166,11 +2274,13 @@ pub unsafe fn scopy_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDcopy", "cublasDcopy_v2"))]
 #[inline]
 pub unsafe fn dcopy(
@@ -2198,11 +2308,13 @@ pub unsafe fn dcopy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDcopy_64", "cublasDcopy_v2_64"))]
 #[inline]
 pub unsafe fn dcopy_64(
@@ -2230,11 +2342,13 @@ pub unsafe fn dcopy_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCcopy", "cublasCcopy_v2"))]
 #[inline]
 pub unsafe fn ccopy(
@@ -2262,11 +2376,13 @@ pub unsafe fn ccopy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCcopy_64", "cublasCcopy_v2_64"))]
 #[inline]
 pub unsafe fn ccopy_64(
@@ -2294,11 +2410,13 @@ pub unsafe fn ccopy_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZcopy", "cublasZcopy_v2"))]
 #[inline]
 pub unsafe fn zcopy(
@@ -2326,11 +2444,13 @@ pub unsafe fn zcopy(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZcopy_64", "cublasZcopy_v2_64"))]
 #[inline]
 pub unsafe fn zcopy_64(
@@ -2358,11 +2478,13 @@ pub unsafe fn zcopy_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSswap", "cublasSswap_v2"))]
 #[inline]
 pub unsafe fn sswap(
@@ -2390,11 +2512,13 @@ pub unsafe fn sswap(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSswap_64", "cublasSswap_v2_64"))]
 #[inline]
 pub unsafe fn sswap_64(
@@ -2422,11 +2546,13 @@ pub unsafe fn sswap_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDswap", "cublasDswap_v2"))]
 #[inline]
 pub unsafe fn dswap(
@@ -2454,11 +2580,13 @@ pub unsafe fn dswap(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDswap_64", "cublasDswap_v2_64"))]
 #[inline]
 pub unsafe fn dswap_64(
@@ -2486,11 +2614,13 @@ pub unsafe fn dswap_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCswap", "cublasCswap_v2"))]
 #[inline]
 pub unsafe fn cswap(
@@ -2518,11 +2648,13 @@ pub unsafe fn cswap(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCswap_64", "cublasCswap_v2_64"))]
 #[inline]
 pub unsafe fn cswap_64(
@@ -2550,11 +2682,13 @@ pub unsafe fn cswap_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZswap", "cublasZswap_v2"))]
 #[inline]
 pub unsafe fn zswap(
@@ -2582,11 +2716,13 @@ pub unsafe fn zswap(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZswap_64", "cublasZswap_v2_64"))]
 #[inline]
 pub unsafe fn zswap_64(
@@ -2614,11 +2750,13 @@ pub unsafe fn zswap_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasSwapEx"))]
 #[inline]
@@ -2649,11 +2787,13 @@ pub unsafe fn swap_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasSwapEx_64"))]
 #[inline]
@@ -2693,12 +2833,14 @@ pub unsafe fn swap_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIsamax", "cublasIsamax_v2"))]
 #[inline]
 pub unsafe fn isamax(
@@ -2725,12 +2867,14 @@ pub unsafe fn isamax(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIsamax_64", "cublasIsamax_v2_64"))]
 #[inline]
 pub unsafe fn isamax_64(
@@ -2757,12 +2901,14 @@ pub unsafe fn isamax_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIdamax", "cublasIdamax_v2"))]
 #[inline]
 pub unsafe fn idamax(
@@ -2789,12 +2935,14 @@ pub unsafe fn idamax(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIdamax_64", "cublasIdamax_v2_64"))]
 #[inline]
 pub unsafe fn idamax_64(
@@ -2821,12 +2969,14 @@ pub unsafe fn idamax_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIcamax", "cublasIcamax_v2"))]
 #[inline]
 pub unsafe fn icamax(
@@ -2853,12 +3003,14 @@ pub unsafe fn icamax(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIcamax_64", "cublasIcamax_v2_64"))]
 #[inline]
 pub unsafe fn icamax_64(
@@ -2885,12 +3037,14 @@ pub unsafe fn icamax_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIzamax", "cublasIzamax_v2"))]
 #[inline]
 pub unsafe fn izamax(
@@ -2917,12 +3071,14 @@ pub unsafe fn izamax(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIzamax_64", "cublasIzamax_v2_64"))]
 #[inline]
 pub unsafe fn izamax_64(
@@ -2949,12 +3105,14 @@ pub unsafe fn izamax_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasIamaxEx"))]
 #[inline]
@@ -2983,12 +3141,14 @@ pub unsafe fn iamax_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasIamaxEx_64"))]
 #[inline]
@@ -3017,12 +3177,14 @@ pub unsafe fn iamax_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIsamin", "cublasIsamin_v2"))]
 #[inline]
 pub unsafe fn isamin(
@@ -3049,12 +3211,14 @@ pub unsafe fn isamin(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIsamin_64", "cublasIsamin_v2_64"))]
 #[inline]
 pub unsafe fn isamin_64(
@@ -3081,12 +3245,14 @@ pub unsafe fn isamin_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIdamin", "cublasIdamin_v2"))]
 #[inline]
 pub unsafe fn idamin(
@@ -3113,12 +3279,14 @@ pub unsafe fn idamin(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIdamin_64", "cublasIdamin_v2_64"))]
 #[inline]
 pub unsafe fn idamin_64(
@@ -3145,12 +3313,14 @@ pub unsafe fn idamin_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIcamin", "cublasIcamin_v2"))]
 #[inline]
 pub unsafe fn icamin(
@@ -3177,12 +3347,14 @@ pub unsafe fn icamin(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIcamin_64", "cublasIcamin_v2_64"))]
 #[inline]
 pub unsafe fn icamin_64(
@@ -3209,12 +3381,14 @@ pub unsafe fn icamin_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIzamin", "cublasIzamin_v2"))]
 #[inline]
 pub unsafe fn izamin(
@@ -3241,12 +3415,14 @@ pub unsafe fn izamin(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasIzamin_64", "cublasIzamin_v2_64"))]
 #[inline]
 pub unsafe fn izamin_64(
@@ -3273,12 +3449,14 @@ pub unsafe fn izamin_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasIaminEx"))]
 #[inline]
@@ -3307,12 +3485,14 @@ pub unsafe fn iamin_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasIaminEx_64"))]
 #[inline]
@@ -3341,12 +3521,14 @@ pub unsafe fn iamin_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasAsumEx"))]
 #[inline]
@@ -3386,12 +3568,14 @@ pub unsafe fn asum_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasAsumEx_64"))]
 #[inline]
@@ -3431,12 +3615,14 @@ pub unsafe fn asum_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSasum", "cublasSasum_v2"))]
 #[inline]
 pub unsafe fn sasum(
@@ -3463,12 +3649,14 @@ pub unsafe fn sasum(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSasum_64", "cublasSasum_v2_64"))]
 #[inline]
 pub unsafe fn sasum_64(
@@ -3495,12 +3683,14 @@ pub unsafe fn sasum_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDasum", "cublasDasum_v2"))]
 #[inline]
 pub unsafe fn dasum(
@@ -3527,12 +3717,14 @@ pub unsafe fn dasum(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDasum_64", "cublasDasum_v2_64"))]
 #[inline]
 pub unsafe fn dasum_64(
@@ -3559,12 +3751,14 @@ pub unsafe fn dasum_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasScasum", "cublasScasum_v2"))]
 #[inline]
 pub unsafe fn scasum(
@@ -3591,12 +3785,14 @@ pub unsafe fn scasum(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasScasum_64", "cublasScasum_v2_64"))]
 #[inline]
 pub unsafe fn scasum_64(
@@ -3623,12 +3819,14 @@ pub unsafe fn scasum_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDzasum", "cublasDzasum_v2"))]
 #[inline]
 pub unsafe fn dzasum(
@@ -3655,12 +3853,14 @@ pub unsafe fn dzasum(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDzasum_64", "cublasDzasum_v2_64"))]
 #[inline]
 pub unsafe fn dzasum_64(

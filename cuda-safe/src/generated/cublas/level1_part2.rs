@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -22,6 +22,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSrot", "cublasSrot_v2"))]
 #[inline]
 pub unsafe fn srot(
@@ -60,7 +62,7 @@ pub unsafe fn srot(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -69,6 +71,8 @@ pub unsafe fn srot(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSrot_64", "cublasSrot_v2_64"))]
 #[inline]
 pub unsafe fn srot_64(
@@ -107,7 +111,7 @@ pub unsafe fn srot_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -116,6 +120,8 @@ pub unsafe fn srot_64(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDrot", "cublasDrot_v2"))]
 #[inline]
 pub unsafe fn drot(
@@ -154,7 +160,7 @@ pub unsafe fn drot(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -163,6 +169,8 @@ pub unsafe fn drot(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDrot_64", "cublasDrot_v2_64"))]
 #[inline]
 pub unsafe fn drot_64(
@@ -201,7 +209,7 @@ pub unsafe fn drot_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -210,6 +218,8 @@ pub unsafe fn drot_64(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCrot", "cublasCrot_v2"))]
 #[inline]
 pub unsafe fn crot(
@@ -248,7 +258,7 @@ pub unsafe fn crot(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -257,6 +267,8 @@ pub unsafe fn crot(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCrot_64", "cublasCrot_v2_64"))]
 #[inline]
 pub unsafe fn crot_64(
@@ -295,7 +307,7 @@ pub unsafe fn crot_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -304,6 +316,8 @@ pub unsafe fn crot_64(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsrot", "cublasCsrot_v2"))]
 #[inline]
 pub unsafe fn csrot(
@@ -342,7 +356,7 @@ pub unsafe fn csrot(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -351,6 +365,8 @@ pub unsafe fn csrot(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsrot_64", "cublasCsrot_v2_64"))]
 #[inline]
 pub unsafe fn csrot_64(
@@ -389,7 +405,7 @@ pub unsafe fn csrot_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -398,6 +414,8 @@ pub unsafe fn csrot_64(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZrot", "cublasZrot_v2"))]
 #[inline]
 pub unsafe fn zrot(
@@ -436,7 +454,7 @@ pub unsafe fn zrot(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -445,6 +463,8 @@ pub unsafe fn zrot(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZrot_64", "cublasZrot_v2_64"))]
 #[inline]
 pub unsafe fn zrot_64(
@@ -483,7 +503,7 @@ pub unsafe fn zrot_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -492,6 +512,8 @@ pub unsafe fn zrot_64(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdrot", "cublasZdrot_v2"))]
 #[inline]
 pub unsafe fn zdrot(
@@ -530,7 +552,7 @@ pub unsafe fn zdrot(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -539,6 +561,8 @@ pub unsafe fn zdrot(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdrot_64", "cublasZdrot_v2_64"))]
 #[inline]
 pub unsafe fn zdrot_64(
@@ -577,7 +601,7 @@ pub unsafe fn zdrot_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -586,6 +610,8 @@ pub unsafe fn zdrot_64(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasRotEx"))]
 #[inline]
@@ -633,7 +659,7 @@ pub unsafe fn rot_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -642,6 +668,8 @@ pub unsafe fn rot_ex(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasRotEx_64"))]
 #[inline]
@@ -689,7 +717,7 @@ pub unsafe fn rot_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `b` must be of the type that the call computes in, and lie where the pointer mode says. On the
@@ -698,6 +726,8 @@ pub unsafe fn rot_ex_64(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSrotg", "cublasSrotg_v2"))]
 #[inline]
 pub unsafe fn srotg(
@@ -724,7 +754,7 @@ pub unsafe fn srotg(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `b` must be of the type that the call computes in, and lie where the pointer mode says. On the
@@ -733,6 +763,8 @@ pub unsafe fn srotg(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDrotg", "cublasDrotg_v2"))]
 #[inline]
 pub unsafe fn drotg(
@@ -759,7 +791,7 @@ pub unsafe fn drotg(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `b` must be of the type that the call computes in, and lie where the pointer mode says. On the
@@ -768,6 +800,8 @@ pub unsafe fn drotg(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCrotg", "cublasCrotg_v2"))]
 #[inline]
 pub unsafe fn crotg(
@@ -794,7 +828,7 @@ pub unsafe fn crotg(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `b` must be of the type that the call computes in, and lie where the pointer mode says. On the
@@ -803,6 +837,8 @@ pub unsafe fn crotg(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZrotg", "cublasZrotg_v2"))]
 #[inline]
 pub unsafe fn zrotg(
@@ -829,7 +865,7 @@ pub unsafe fn zrotg(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `b` must be of the type that the call computes in, and lie where the pointer mode says. On the
@@ -838,6 +874,8 @@ pub unsafe fn zrotg(
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
 /// - `s` must be of the type that the call computes in, and lie where the pointer mode says. On the
 ///   device it must stay valid, with no conflicting use, until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasRotgEx"))]
 #[inline]
@@ -877,7 +915,7 @@ pub unsafe fn rotg_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -885,6 +923,8 @@ pub unsafe fn rotg_ex(
 /// - `param` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSrotm", "cublasSrotm_v2"))]
 #[inline]
 pub unsafe fn srotm(
@@ -921,7 +961,7 @@ pub unsafe fn srotm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -929,6 +969,8 @@ pub unsafe fn srotm(
 /// - `param` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSrotm_64", "cublasSrotm_v2_64"))]
 #[inline]
 pub unsafe fn srotm_64(
@@ -965,7 +1007,7 @@ pub unsafe fn srotm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -973,6 +1015,8 @@ pub unsafe fn srotm_64(
 /// - `param` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDrotm", "cublasDrotm_v2"))]
 #[inline]
 pub unsafe fn drotm(
@@ -1009,7 +1053,7 @@ pub unsafe fn drotm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
@@ -1017,6 +1061,8 @@ pub unsafe fn drotm(
 /// - `param` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDrotm_64", "cublasDrotm_v2_64"))]
 #[inline]
 pub unsafe fn drotm_64(
@@ -1053,13 +1099,15 @@ pub unsafe fn drotm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `param` must point to five values of `paramType`, on the host or the device as the pointer
 ///   mode says.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasRotmEx"))]
 #[inline]
@@ -1105,13 +1153,15 @@ pub unsafe fn rotm_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `x` must point to device memory for `n` elements, `incx` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `y` must point to device memory for `n` elements, `incy` apart, with no conflicting use until
 ///   the stream has finished the work.
 /// - `param` must point to five values of `paramType`, on the host or the device as the pointer
 ///   mode says.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasRotmEx_64"))]
 #[inline]
@@ -1157,7 +1207,7 @@ pub unsafe fn rotm_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d1` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1173,6 +1223,8 @@ pub unsafe fn rotm_ex_64(
 /// - `param` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSrotmg", "cublasSrotmg_v2"))]
 #[inline]
 pub unsafe fn srotmg(
@@ -1207,7 +1259,7 @@ pub unsafe fn srotmg(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d1` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1223,6 +1275,8 @@ pub unsafe fn srotmg(
 /// - `param` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDrotmg", "cublasDrotmg_v2"))]
 #[inline]
 pub unsafe fn drotmg(
@@ -1257,7 +1311,7 @@ pub unsafe fn drotmg(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d1` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1272,6 +1326,8 @@ pub unsafe fn drotmg(
 ///   work.
 /// - `param` must point to five writable values of `paramType`, on the host or the device as the
 ///   pointer mode says.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasRotmgEx"))]
 #[inline]

@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -26,6 +26,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemv", "cublasSgemv_v2"))]
 #[inline]
 pub unsafe fn sgemv(
@@ -72,7 +74,7 @@ pub unsafe fn sgemv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -85,6 +87,8 @@ pub unsafe fn sgemv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemv_64", "cublasSgemv_v2_64"))]
 #[inline]
 pub unsafe fn sgemv_64(
@@ -131,7 +135,7 @@ pub unsafe fn sgemv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -144,6 +148,8 @@ pub unsafe fn sgemv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemv", "cublasDgemv_v2"))]
 #[inline]
 pub unsafe fn dgemv(
@@ -190,7 +196,7 @@ pub unsafe fn dgemv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -203,6 +209,8 @@ pub unsafe fn dgemv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemv_64", "cublasDgemv_v2_64"))]
 #[inline]
 pub unsafe fn dgemv_64(
@@ -249,7 +257,7 @@ pub unsafe fn dgemv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -262,6 +270,8 @@ pub unsafe fn dgemv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemv", "cublasCgemv_v2"))]
 #[inline]
 pub unsafe fn cgemv(
@@ -308,7 +318,7 @@ pub unsafe fn cgemv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -321,6 +331,8 @@ pub unsafe fn cgemv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemv_64", "cublasCgemv_v2_64"))]
 #[inline]
 pub unsafe fn cgemv_64(
@@ -367,7 +379,7 @@ pub unsafe fn cgemv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -380,6 +392,8 @@ pub unsafe fn cgemv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemv", "cublasZgemv_v2"))]
 #[inline]
 pub unsafe fn zgemv(
@@ -426,7 +440,7 @@ pub unsafe fn zgemv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -439,6 +453,8 @@ pub unsafe fn zgemv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemv_64", "cublasZgemv_v2_64"))]
 #[inline]
 pub unsafe fn zgemv_64(
@@ -485,7 +501,7 @@ pub unsafe fn zgemv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -498,6 +514,8 @@ pub unsafe fn zgemv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgbmv", "cublasSgbmv_v2"))]
 #[inline]
 pub unsafe fn sgbmv(
@@ -548,7 +566,7 @@ pub unsafe fn sgbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -561,6 +579,8 @@ pub unsafe fn sgbmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgbmv_64", "cublasSgbmv_v2_64"))]
 #[inline]
 pub unsafe fn sgbmv_64(
@@ -611,7 +631,7 @@ pub unsafe fn sgbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -624,6 +644,8 @@ pub unsafe fn sgbmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgbmv", "cublasDgbmv_v2"))]
 #[inline]
 pub unsafe fn dgbmv(
@@ -674,7 +696,7 @@ pub unsafe fn dgbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -687,6 +709,8 @@ pub unsafe fn dgbmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgbmv_64", "cublasDgbmv_v2_64"))]
 #[inline]
 pub unsafe fn dgbmv_64(
@@ -737,7 +761,7 @@ pub unsafe fn dgbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -750,6 +774,8 @@ pub unsafe fn dgbmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgbmv", "cublasCgbmv_v2"))]
 #[inline]
 pub unsafe fn cgbmv(
@@ -800,7 +826,7 @@ pub unsafe fn cgbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -813,6 +839,8 @@ pub unsafe fn cgbmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgbmv_64", "cublasCgbmv_v2_64"))]
 #[inline]
 pub unsafe fn cgbmv_64(
@@ -863,7 +891,7 @@ pub unsafe fn cgbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -876,6 +904,8 @@ pub unsafe fn cgbmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgbmv", "cublasZgbmv_v2"))]
 #[inline]
 pub unsafe fn zgbmv(
@@ -926,7 +956,7 @@ pub unsafe fn zgbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -939,6 +969,8 @@ pub unsafe fn zgbmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgbmv_64", "cublasZgbmv_v2_64"))]
 #[inline]
 pub unsafe fn zgbmv_64(
@@ -989,11 +1021,13 @@ pub unsafe fn zgbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrmv", "cublasStrmv_v2"))]
 #[inline]
 pub unsafe fn strmv(
@@ -1024,11 +1058,13 @@ pub unsafe fn strmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrmv_64", "cublasStrmv_v2_64"))]
 #[inline]
 pub unsafe fn strmv_64(
@@ -1069,11 +1105,13 @@ pub unsafe fn strmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrmv", "cublasDtrmv_v2"))]
 #[inline]
 pub unsafe fn dtrmv(
@@ -1104,11 +1142,13 @@ pub unsafe fn dtrmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrmv_64", "cublasDtrmv_v2_64"))]
 #[inline]
 pub unsafe fn dtrmv_64(
@@ -1149,11 +1189,13 @@ pub unsafe fn dtrmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrmv", "cublasCtrmv_v2"))]
 #[inline]
 pub unsafe fn ctrmv(
@@ -1184,11 +1226,13 @@ pub unsafe fn ctrmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrmv_64", "cublasCtrmv_v2_64"))]
 #[inline]
 pub unsafe fn ctrmv_64(
@@ -1229,11 +1273,13 @@ pub unsafe fn ctrmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrmv", "cublasZtrmv_v2"))]
 #[inline]
 pub unsafe fn ztrmv(
@@ -1264,11 +1310,13 @@ pub unsafe fn ztrmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrmv_64", "cublasZtrmv_v2_64"))]
 #[inline]
 pub unsafe fn ztrmv_64(
@@ -1309,11 +1357,13 @@ pub unsafe fn ztrmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStbmv", "cublasStbmv_v2"))]
 #[inline]
 pub unsafe fn stbmv(
@@ -1356,11 +1406,13 @@ pub unsafe fn stbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStbmv_64", "cublasStbmv_v2_64"))]
 #[inline]
 pub unsafe fn stbmv_64(
@@ -1403,11 +1455,13 @@ pub unsafe fn stbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtbmv", "cublasDtbmv_v2"))]
 #[inline]
 pub unsafe fn dtbmv(
@@ -1450,11 +1504,13 @@ pub unsafe fn dtbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtbmv_64", "cublasDtbmv_v2_64"))]
 #[inline]
 pub unsafe fn dtbmv_64(
@@ -1497,11 +1553,13 @@ pub unsafe fn dtbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtbmv", "cublasCtbmv_v2"))]
 #[inline]
 pub unsafe fn ctbmv(
@@ -1544,11 +1602,13 @@ pub unsafe fn ctbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtbmv_64", "cublasCtbmv_v2_64"))]
 #[inline]
 pub unsafe fn ctbmv_64(
@@ -1591,11 +1651,13 @@ pub unsafe fn ctbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtbmv", "cublasZtbmv_v2"))]
 #[inline]
 pub unsafe fn ztbmv(
@@ -1638,11 +1700,13 @@ pub unsafe fn ztbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtbmv_64", "cublasZtbmv_v2_64"))]
 #[inline]
 pub unsafe fn ztbmv_64(
@@ -1685,11 +1749,13 @@ pub unsafe fn ztbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStpmv", "cublasStpmv_v2"))]
 #[inline]
 pub unsafe fn stpmv(
@@ -1719,11 +1785,13 @@ pub unsafe fn stpmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStpmv_64", "cublasStpmv_v2_64"))]
 #[inline]
 pub unsafe fn stpmv_64(
@@ -1753,11 +1821,13 @@ pub unsafe fn stpmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtpmv", "cublasDtpmv_v2"))]
 #[inline]
 pub unsafe fn dtpmv(
@@ -1787,11 +1857,13 @@ pub unsafe fn dtpmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtpmv_64", "cublasDtpmv_v2_64"))]
 #[inline]
 pub unsafe fn dtpmv_64(
@@ -1821,11 +1893,13 @@ pub unsafe fn dtpmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtpmv", "cublasCtpmv_v2"))]
 #[inline]
 pub unsafe fn ctpmv(
@@ -1855,11 +1929,13 @@ pub unsafe fn ctpmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtpmv_64", "cublasCtpmv_v2_64"))]
 #[inline]
 pub unsafe fn ctpmv_64(
@@ -1889,11 +1965,13 @@ pub unsafe fn ctpmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtpmv", "cublasZtpmv_v2"))]
 #[inline]
 pub unsafe fn ztpmv(
@@ -1923,11 +2001,13 @@ pub unsafe fn ztpmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtpmv_64", "cublasZtpmv_v2_64"))]
 #[inline]
 pub unsafe fn ztpmv_64(
@@ -1957,11 +2037,13 @@ pub unsafe fn ztpmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrsv", "cublasStrsv_v2"))]
 #[inline]
 pub unsafe fn strsv(
@@ -1992,11 +2074,13 @@ pub unsafe fn strsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrsv_64", "cublasStrsv_v2_64"))]
 #[inline]
 pub unsafe fn strsv_64(
@@ -2037,11 +2121,13 @@ pub unsafe fn strsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrsv", "cublasDtrsv_v2"))]
 #[inline]
 pub unsafe fn dtrsv(
@@ -2072,11 +2158,13 @@ pub unsafe fn dtrsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrsv_64", "cublasDtrsv_v2_64"))]
 #[inline]
 pub unsafe fn dtrsv_64(
@@ -2117,11 +2205,13 @@ pub unsafe fn dtrsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrsv", "cublasCtrsv_v2"))]
 #[inline]
 pub unsafe fn ctrsv(
@@ -2152,11 +2242,13 @@ pub unsafe fn ctrsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrsv_64", "cublasCtrsv_v2_64"))]
 #[inline]
 pub unsafe fn ctrsv_64(
@@ -2197,11 +2289,13 @@ pub unsafe fn ctrsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrsv", "cublasZtrsv_v2"))]
 #[inline]
 pub unsafe fn ztrsv(
@@ -2232,11 +2326,13 @@ pub unsafe fn ztrsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrsv_64", "cublasZtrsv_v2_64"))]
 #[inline]
 pub unsafe fn ztrsv_64(
@@ -2277,11 +2373,13 @@ pub unsafe fn ztrsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStpsv", "cublasStpsv_v2"))]
 #[inline]
 pub unsafe fn stpsv(
@@ -2311,11 +2409,13 @@ pub unsafe fn stpsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStpsv_64", "cublasStpsv_v2_64"))]
 #[inline]
 pub unsafe fn stpsv_64(
@@ -2345,11 +2445,13 @@ pub unsafe fn stpsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtpsv", "cublasDtpsv_v2"))]
 #[inline]
 pub unsafe fn dtpsv(
@@ -2379,11 +2481,13 @@ pub unsafe fn dtpsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtpsv_64", "cublasDtpsv_v2_64"))]
 #[inline]
 pub unsafe fn dtpsv_64(
@@ -2413,11 +2517,13 @@ pub unsafe fn dtpsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtpsv", "cublasCtpsv_v2"))]
 #[inline]
 pub unsafe fn ctpsv(
@@ -2447,11 +2553,13 @@ pub unsafe fn ctpsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtpsv_64", "cublasCtpsv_v2_64"))]
 #[inline]
 pub unsafe fn ctpsv_64(
@@ -2481,11 +2589,13 @@ pub unsafe fn ctpsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtpsv", "cublasZtpsv_v2"))]
 #[inline]
 pub unsafe fn ztpsv(
@@ -2515,11 +2625,13 @@ pub unsafe fn ztpsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtpsv_64", "cublasZtpsv_v2_64"))]
 #[inline]
 pub unsafe fn ztpsv_64(
@@ -2549,11 +2661,13 @@ pub unsafe fn ztpsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStbsv", "cublasStbsv_v2"))]
 #[inline]
 pub unsafe fn stbsv(
@@ -2596,11 +2710,13 @@ pub unsafe fn stbsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStbsv_64", "cublasStbsv_v2_64"))]
 #[inline]
 pub unsafe fn stbsv_64(
@@ -2643,11 +2759,13 @@ pub unsafe fn stbsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtbsv", "cublasDtbsv_v2"))]
 #[inline]
 pub unsafe fn dtbsv(
@@ -2690,11 +2808,13 @@ pub unsafe fn dtbsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtbsv_64", "cublasDtbsv_v2_64"))]
 #[inline]
 pub unsafe fn dtbsv_64(
@@ -2737,11 +2857,13 @@ pub unsafe fn dtbsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtbsv", "cublasCtbsv_v2"))]
 #[inline]
 pub unsafe fn ctbsv(
@@ -2784,11 +2906,13 @@ pub unsafe fn ctbsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtbsv_64", "cublasCtbsv_v2_64"))]
 #[inline]
 pub unsafe fn ctbsv_64(
@@ -2831,11 +2955,13 @@ pub unsafe fn ctbsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtbsv", "cublasZtbsv_v2"))]
 #[inline]
 pub unsafe fn ztbsv(
@@ -2878,11 +3004,13 @@ pub unsafe fn ztbsv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a vector that fits the matrix, with elements `incx` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtbsv_64", "cublasZtbsv_v2_64"))]
 #[inline]
 pub unsafe fn ztbsv_64(
@@ -2925,7 +3053,7 @@ pub unsafe fn ztbsv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2938,6 +3066,8 @@ pub unsafe fn ztbsv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsymv", "cublasSsymv_v2"))]
 #[inline]
 pub unsafe fn ssymv(
@@ -2982,7 +3112,7 @@ pub unsafe fn ssymv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2995,6 +3125,8 @@ pub unsafe fn ssymv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsymv_64", "cublasSsymv_v2_64"))]
 #[inline]
 pub unsafe fn ssymv_64(
@@ -3039,7 +3171,7 @@ pub unsafe fn ssymv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3052,6 +3184,8 @@ pub unsafe fn ssymv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsymv", "cublasDsymv_v2"))]
 #[inline]
 pub unsafe fn dsymv(
@@ -3096,7 +3230,7 @@ pub unsafe fn dsymv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3109,6 +3243,8 @@ pub unsafe fn dsymv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsymv_64", "cublasDsymv_v2_64"))]
 #[inline]
 pub unsafe fn dsymv_64(
@@ -3153,7 +3289,7 @@ pub unsafe fn dsymv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3166,6 +3302,8 @@ pub unsafe fn dsymv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsymv", "cublasCsymv_v2"))]
 #[inline]
 pub unsafe fn csymv(
@@ -3210,7 +3348,7 @@ pub unsafe fn csymv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3223,6 +3361,8 @@ pub unsafe fn csymv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsymv_64", "cublasCsymv_v2_64"))]
 #[inline]
 pub unsafe fn csymv_64(
@@ -3267,7 +3407,7 @@ pub unsafe fn csymv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3280,6 +3420,8 @@ pub unsafe fn csymv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsymv", "cublasZsymv_v2"))]
 #[inline]
 pub unsafe fn zsymv(
@@ -3324,7 +3466,7 @@ pub unsafe fn zsymv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3337,6 +3479,8 @@ pub unsafe fn zsymv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsymv_64", "cublasZsymv_v2_64"))]
 #[inline]
 pub unsafe fn zsymv_64(
@@ -3381,7 +3525,7 @@ pub unsafe fn zsymv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3394,6 +3538,8 @@ pub unsafe fn zsymv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChemv", "cublasChemv_v2"))]
 #[inline]
 pub unsafe fn chemv(
@@ -3438,7 +3584,7 @@ pub unsafe fn chemv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3451,6 +3597,8 @@ pub unsafe fn chemv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChemv_64", "cublasChemv_v2_64"))]
 #[inline]
 pub unsafe fn chemv_64(
@@ -3495,7 +3643,7 @@ pub unsafe fn chemv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3508,6 +3656,8 @@ pub unsafe fn chemv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhemv", "cublasZhemv_v2"))]
 #[inline]
 pub unsafe fn zhemv(
@@ -3552,7 +3702,7 @@ pub unsafe fn zhemv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3565,6 +3715,8 @@ pub unsafe fn zhemv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhemv_64", "cublasZhemv_v2_64"))]
 #[inline]
 pub unsafe fn zhemv_64(
@@ -3609,7 +3761,7 @@ pub unsafe fn zhemv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3622,6 +3774,8 @@ pub unsafe fn zhemv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsbmv", "cublasSsbmv_v2"))]
 #[inline]
 pub unsafe fn ssbmv(
@@ -3668,7 +3822,7 @@ pub unsafe fn ssbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3681,6 +3835,8 @@ pub unsafe fn ssbmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsbmv_64", "cublasSsbmv_v2_64"))]
 #[inline]
 pub unsafe fn ssbmv_64(
@@ -3727,7 +3883,7 @@ pub unsafe fn ssbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3740,6 +3896,8 @@ pub unsafe fn ssbmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsbmv", "cublasDsbmv_v2"))]
 #[inline]
 pub unsafe fn dsbmv(
@@ -3786,7 +3944,7 @@ pub unsafe fn dsbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3799,6 +3957,8 @@ pub unsafe fn dsbmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsbmv_64", "cublasDsbmv_v2_64"))]
 #[inline]
 pub unsafe fn dsbmv_64(
@@ -3845,7 +4005,7 @@ pub unsafe fn dsbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3858,6 +4018,8 @@ pub unsafe fn dsbmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChbmv", "cublasChbmv_v2"))]
 #[inline]
 pub unsafe fn chbmv(
@@ -3904,7 +4066,7 @@ pub unsafe fn chbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3917,6 +4079,8 @@ pub unsafe fn chbmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChbmv_64", "cublasChbmv_v2_64"))]
 #[inline]
 pub unsafe fn chbmv_64(
@@ -3963,7 +4127,7 @@ pub unsafe fn chbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3976,6 +4140,8 @@ pub unsafe fn chbmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhbmv", "cublasZhbmv_v2"))]
 #[inline]
 pub unsafe fn zhbmv(
@@ -4022,7 +4188,7 @@ pub unsafe fn zhbmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4035,6 +4201,8 @@ pub unsafe fn zhbmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhbmv_64", "cublasZhbmv_v2_64"))]
 #[inline]
 pub unsafe fn zhbmv_64(
@@ -4081,7 +4249,7 @@ pub unsafe fn zhbmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4094,6 +4262,8 @@ pub unsafe fn zhbmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSspmv", "cublasSspmv_v2"))]
 #[inline]
 pub unsafe fn sspmv(
@@ -4136,7 +4306,7 @@ pub unsafe fn sspmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4149,6 +4319,8 @@ pub unsafe fn sspmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSspmv_64", "cublasSspmv_v2_64"))]
 #[inline]
 pub unsafe fn sspmv_64(
@@ -4191,7 +4363,7 @@ pub unsafe fn sspmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4204,6 +4376,8 @@ pub unsafe fn sspmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDspmv", "cublasDspmv_v2"))]
 #[inline]
 pub unsafe fn dspmv(
@@ -4246,7 +4420,7 @@ pub unsafe fn dspmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4259,6 +4433,8 @@ pub unsafe fn dspmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDspmv_64", "cublasDspmv_v2_64"))]
 #[inline]
 pub unsafe fn dspmv_64(
@@ -4301,7 +4477,7 @@ pub unsafe fn dspmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4314,6 +4490,8 @@ pub unsafe fn dspmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChpmv", "cublasChpmv_v2"))]
 #[inline]
 pub unsafe fn chpmv(
@@ -4356,7 +4534,7 @@ pub unsafe fn chpmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4369,6 +4547,8 @@ pub unsafe fn chpmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChpmv_64", "cublasChpmv_v2_64"))]
 #[inline]
 pub unsafe fn chpmv_64(
@@ -4411,7 +4591,7 @@ pub unsafe fn chpmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4424,6 +4604,8 @@ pub unsafe fn chpmv_64(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhpmv", "cublasZhpmv_v2"))]
 #[inline]
 pub unsafe fn zhpmv(
@@ -4466,7 +4648,7 @@ pub unsafe fn zhpmv(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4479,6 +4661,8 @@ pub unsafe fn zhpmv(
 ///   work.
 /// - `y` must point to device memory for a vector that fits the matrix, with elements `incy` apart,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhpmv_64", "cublasZhpmv_v2_64"))]
 #[inline]
 pub unsafe fn zhpmv_64(
@@ -4521,7 +4705,7 @@ pub unsafe fn zhpmv_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4531,6 +4715,8 @@ pub unsafe fn zhpmv_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSger", "cublasSger_v2"))]
 #[inline]
 pub unsafe fn sger(
@@ -4573,7 +4759,7 @@ pub unsafe fn sger(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4583,6 +4769,8 @@ pub unsafe fn sger(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSger_64", "cublasSger_v2_64"))]
 #[inline]
 pub unsafe fn sger_64(
@@ -4625,7 +4813,7 @@ pub unsafe fn sger_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4635,6 +4823,8 @@ pub unsafe fn sger_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDger", "cublasDger_v2"))]
 #[inline]
 pub unsafe fn dger(
@@ -4677,7 +4867,7 @@ pub unsafe fn dger(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4687,6 +4877,8 @@ pub unsafe fn dger(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDger_64", "cublasDger_v2_64"))]
 #[inline]
 pub unsafe fn dger_64(
@@ -4729,7 +4921,7 @@ pub unsafe fn dger_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4739,6 +4931,8 @@ pub unsafe fn dger_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgeru", "cublasCgeru_v2"))]
 #[inline]
 pub unsafe fn cgeru(
@@ -4781,7 +4975,7 @@ pub unsafe fn cgeru(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4791,6 +4985,8 @@ pub unsafe fn cgeru(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgeru_64", "cublasCgeru_v2_64"))]
 #[inline]
 pub unsafe fn cgeru_64(
@@ -4833,7 +5029,7 @@ pub unsafe fn cgeru_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4843,6 +5039,8 @@ pub unsafe fn cgeru_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgerc", "cublasCgerc_v2"))]
 #[inline]
 pub unsafe fn cgerc(
@@ -4885,7 +5083,7 @@ pub unsafe fn cgerc(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4895,6 +5093,8 @@ pub unsafe fn cgerc(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgerc_64", "cublasCgerc_v2_64"))]
 #[inline]
 pub unsafe fn cgerc_64(

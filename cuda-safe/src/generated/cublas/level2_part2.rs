@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -23,6 +23,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgeru", "cublasZgeru_v2"))]
 #[inline]
 pub unsafe fn zgeru(
@@ -65,7 +67,7 @@ pub unsafe fn zgeru(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -75,6 +77,8 @@ pub unsafe fn zgeru(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgeru_64", "cublasZgeru_v2_64"))]
 #[inline]
 pub unsafe fn zgeru_64(
@@ -117,7 +121,7 @@ pub unsafe fn zgeru_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -127,6 +131,8 @@ pub unsafe fn zgeru_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgerc", "cublasZgerc_v2"))]
 #[inline]
 pub unsafe fn zgerc(
@@ -169,7 +175,7 @@ pub unsafe fn zgerc(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -179,6 +185,8 @@ pub unsafe fn zgerc(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgerc_64", "cublasZgerc_v2_64"))]
 #[inline]
 pub unsafe fn zgerc_64(
@@ -221,7 +229,7 @@ pub unsafe fn zgerc_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -229,6 +237,8 @@ pub unsafe fn zgerc_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyr", "cublasSsyr_v2"))]
 #[inline]
 pub unsafe fn ssyr(
@@ -267,7 +277,7 @@ pub unsafe fn ssyr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -275,6 +285,8 @@ pub unsafe fn ssyr(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyr_64", "cublasSsyr_v2_64"))]
 #[inline]
 pub unsafe fn ssyr_64(
@@ -313,7 +325,7 @@ pub unsafe fn ssyr_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -321,6 +333,8 @@ pub unsafe fn ssyr_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyr", "cublasDsyr_v2"))]
 #[inline]
 pub unsafe fn dsyr(
@@ -359,7 +373,7 @@ pub unsafe fn dsyr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -367,6 +381,8 @@ pub unsafe fn dsyr(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyr_64", "cublasDsyr_v2_64"))]
 #[inline]
 pub unsafe fn dsyr_64(
@@ -405,7 +421,7 @@ pub unsafe fn dsyr_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -413,6 +429,8 @@ pub unsafe fn dsyr_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyr", "cublasCsyr_v2"))]
 #[inline]
 pub unsafe fn csyr(
@@ -451,7 +469,7 @@ pub unsafe fn csyr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -459,6 +477,8 @@ pub unsafe fn csyr(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyr_64", "cublasCsyr_v2_64"))]
 #[inline]
 pub unsafe fn csyr_64(
@@ -497,7 +517,7 @@ pub unsafe fn csyr_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -505,6 +525,8 @@ pub unsafe fn csyr_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyr", "cublasZsyr_v2"))]
 #[inline]
 pub unsafe fn zsyr(
@@ -543,7 +565,7 @@ pub unsafe fn zsyr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -551,6 +573,8 @@ pub unsafe fn zsyr(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyr_64", "cublasZsyr_v2_64"))]
 #[inline]
 pub unsafe fn zsyr_64(
@@ -589,7 +613,7 @@ pub unsafe fn zsyr_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -597,6 +621,8 @@ pub unsafe fn zsyr_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCher", "cublasCher_v2"))]
 #[inline]
 pub unsafe fn cher(
@@ -635,7 +661,7 @@ pub unsafe fn cher(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -643,6 +669,8 @@ pub unsafe fn cher(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCher_64", "cublasCher_v2_64"))]
 #[inline]
 pub unsafe fn cher_64(
@@ -681,7 +709,7 @@ pub unsafe fn cher_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -689,6 +717,8 @@ pub unsafe fn cher_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZher", "cublasZher_v2"))]
 #[inline]
 pub unsafe fn zher(
@@ -727,7 +757,7 @@ pub unsafe fn zher(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -735,6 +765,8 @@ pub unsafe fn zher(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZher_64", "cublasZher_v2_64"))]
 #[inline]
 pub unsafe fn zher_64(
@@ -773,7 +805,7 @@ pub unsafe fn zher_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -781,6 +813,8 @@ pub unsafe fn zher_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSspr", "cublasSspr_v2"))]
 #[inline]
 pub unsafe fn sspr(
@@ -817,7 +851,7 @@ pub unsafe fn sspr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -825,6 +859,8 @@ pub unsafe fn sspr(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSspr_64", "cublasSspr_v2_64"))]
 #[inline]
 pub unsafe fn sspr_64(
@@ -861,7 +897,7 @@ pub unsafe fn sspr_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -869,6 +905,8 @@ pub unsafe fn sspr_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDspr", "cublasDspr_v2"))]
 #[inline]
 pub unsafe fn dspr(
@@ -905,7 +943,7 @@ pub unsafe fn dspr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -913,6 +951,8 @@ pub unsafe fn dspr(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDspr_64", "cublasDspr_v2_64"))]
 #[inline]
 pub unsafe fn dspr_64(
@@ -949,7 +989,7 @@ pub unsafe fn dspr_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -957,6 +997,8 @@ pub unsafe fn dspr_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChpr", "cublasChpr_v2"))]
 #[inline]
 pub unsafe fn chpr(
@@ -993,7 +1035,7 @@ pub unsafe fn chpr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1001,6 +1043,8 @@ pub unsafe fn chpr(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChpr_64", "cublasChpr_v2_64"))]
 #[inline]
 pub unsafe fn chpr_64(
@@ -1037,7 +1081,7 @@ pub unsafe fn chpr_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1045,6 +1089,8 @@ pub unsafe fn chpr_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhpr", "cublasZhpr_v2"))]
 #[inline]
 pub unsafe fn zhpr(
@@ -1081,7 +1127,7 @@ pub unsafe fn zhpr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1089,6 +1135,8 @@ pub unsafe fn zhpr(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhpr_64", "cublasZhpr_v2_64"))]
 #[inline]
 pub unsafe fn zhpr_64(
@@ -1125,7 +1173,7 @@ pub unsafe fn zhpr_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1135,6 +1183,8 @@ pub unsafe fn zhpr_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyr2", "cublasSsyr2_v2"))]
 #[inline]
 pub unsafe fn ssyr2(
@@ -1177,7 +1227,7 @@ pub unsafe fn ssyr2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1187,6 +1237,8 @@ pub unsafe fn ssyr2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyr2_64", "cublasSsyr2_v2_64"))]
 #[inline]
 pub unsafe fn ssyr2_64(
@@ -1229,7 +1281,7 @@ pub unsafe fn ssyr2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1239,6 +1291,8 @@ pub unsafe fn ssyr2_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyr2", "cublasDsyr2_v2"))]
 #[inline]
 pub unsafe fn dsyr2(
@@ -1281,7 +1335,7 @@ pub unsafe fn dsyr2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1291,6 +1345,8 @@ pub unsafe fn dsyr2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyr2_64", "cublasDsyr2_v2_64"))]
 #[inline]
 pub unsafe fn dsyr2_64(
@@ -1333,7 +1389,7 @@ pub unsafe fn dsyr2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1343,6 +1399,8 @@ pub unsafe fn dsyr2_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyr2", "cublasCsyr2_v2"))]
 #[inline]
 pub unsafe fn csyr2(
@@ -1385,7 +1443,7 @@ pub unsafe fn csyr2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1395,6 +1453,8 @@ pub unsafe fn csyr2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyr2_64", "cublasCsyr2_v2_64"))]
 #[inline]
 pub unsafe fn csyr2_64(
@@ -1437,7 +1497,7 @@ pub unsafe fn csyr2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1447,6 +1507,8 @@ pub unsafe fn csyr2_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyr2", "cublasZsyr2_v2"))]
 #[inline]
 pub unsafe fn zsyr2(
@@ -1489,7 +1551,7 @@ pub unsafe fn zsyr2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1499,6 +1561,8 @@ pub unsafe fn zsyr2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyr2_64", "cublasZsyr2_v2_64"))]
 #[inline]
 pub unsafe fn zsyr2_64(
@@ -1541,7 +1605,7 @@ pub unsafe fn zsyr2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1551,6 +1615,8 @@ pub unsafe fn zsyr2_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCher2", "cublasCher2_v2"))]
 #[inline]
 pub unsafe fn cher2(
@@ -1593,7 +1659,7 @@ pub unsafe fn cher2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1603,6 +1669,8 @@ pub unsafe fn cher2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCher2_64", "cublasCher2_v2_64"))]
 #[inline]
 pub unsafe fn cher2_64(
@@ -1645,7 +1713,7 @@ pub unsafe fn cher2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1655,6 +1723,8 @@ pub unsafe fn cher2_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZher2", "cublasZher2_v2"))]
 #[inline]
 pub unsafe fn zher2(
@@ -1697,7 +1767,7 @@ pub unsafe fn zher2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1707,6 +1777,8 @@ pub unsafe fn zher2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZher2_64", "cublasZher2_v2_64"))]
 #[inline]
 pub unsafe fn zher2_64(
@@ -1749,7 +1821,7 @@ pub unsafe fn zher2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1759,6 +1831,8 @@ pub unsafe fn zher2_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSspr2", "cublasSspr2_v2"))]
 #[inline]
 pub unsafe fn sspr2(
@@ -1799,7 +1873,7 @@ pub unsafe fn sspr2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1809,6 +1883,8 @@ pub unsafe fn sspr2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSspr2_64", "cublasSspr2_v2_64"))]
 #[inline]
 pub unsafe fn sspr2_64(
@@ -1849,7 +1925,7 @@ pub unsafe fn sspr2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1859,6 +1935,8 @@ pub unsafe fn sspr2_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDspr2", "cublasDspr2_v2"))]
 #[inline]
 pub unsafe fn dspr2(
@@ -1899,7 +1977,7 @@ pub unsafe fn dspr2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1909,6 +1987,8 @@ pub unsafe fn dspr2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDspr2_64", "cublasDspr2_v2_64"))]
 #[inline]
 pub unsafe fn dspr2_64(
@@ -1949,7 +2029,7 @@ pub unsafe fn dspr2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1959,6 +2039,8 @@ pub unsafe fn dspr2_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChpr2", "cublasChpr2_v2"))]
 #[inline]
 pub unsafe fn chpr2(
@@ -1999,7 +2081,7 @@ pub unsafe fn chpr2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2009,6 +2091,8 @@ pub unsafe fn chpr2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChpr2_64", "cublasChpr2_v2_64"))]
 #[inline]
 pub unsafe fn chpr2_64(
@@ -2049,7 +2133,7 @@ pub unsafe fn chpr2_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2059,6 +2143,8 @@ pub unsafe fn chpr2_64(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhpr2", "cublasZhpr2_v2"))]
 #[inline]
 pub unsafe fn zhpr2(
@@ -2099,7 +2185,7 @@ pub unsafe fn zhpr2(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2109,6 +2195,8 @@ pub unsafe fn zhpr2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhpr2_64", "cublasZhpr2_v2_64"))]
 #[inline]
 pub unsafe fn zhpr2_64(

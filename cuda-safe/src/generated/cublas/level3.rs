@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -26,6 +26,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemm", "cublasSgemm_v2"))]
 #[inline]
 pub unsafe fn sgemm(
@@ -76,7 +78,7 @@ pub unsafe fn sgemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -89,6 +91,8 @@ pub unsafe fn sgemm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgemm_64", "cublasSgemm_v2_64"))]
 #[inline]
 pub unsafe fn sgemm_64(
@@ -139,7 +143,7 @@ pub unsafe fn sgemm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -152,6 +156,8 @@ pub unsafe fn sgemm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemm", "cublasDgemm_v2"))]
 #[inline]
 pub unsafe fn dgemm(
@@ -202,7 +208,7 @@ pub unsafe fn dgemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -215,6 +221,8 @@ pub unsafe fn dgemm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgemm_64", "cublasDgemm_v2_64"))]
 #[inline]
 pub unsafe fn dgemm_64(
@@ -265,7 +273,7 @@ pub unsafe fn dgemm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -278,6 +286,8 @@ pub unsafe fn dgemm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemm", "cublasCgemm_v2"))]
 #[inline]
 pub unsafe fn cgemm(
@@ -328,7 +338,7 @@ pub unsafe fn cgemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -341,6 +351,8 @@ pub unsafe fn cgemm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemm_64", "cublasCgemm_v2_64"))]
 #[inline]
 pub unsafe fn cgemm_64(
@@ -391,7 +403,7 @@ pub unsafe fn cgemm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -404,6 +416,8 @@ pub unsafe fn cgemm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemm3m"))]
 #[inline]
 pub unsafe fn cgemm3m(
@@ -454,7 +468,7 @@ pub unsafe fn cgemm3m(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -467,6 +481,8 @@ pub unsafe fn cgemm3m(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgemm3m_64"))]
 #[inline]
 pub unsafe fn cgemm3m_64(
@@ -517,7 +533,7 @@ pub unsafe fn cgemm3m_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -530,6 +546,8 @@ pub unsafe fn cgemm3m_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCgemm3mEx"))]
 #[inline]
@@ -587,7 +605,7 @@ pub unsafe fn cgemm3m_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -600,6 +618,8 @@ pub unsafe fn cgemm3m_ex(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCgemm3mEx_64"))]
 #[inline]
@@ -657,7 +677,7 @@ pub unsafe fn cgemm3m_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -670,6 +690,8 @@ pub unsafe fn cgemm3m_ex_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemm", "cublasZgemm_v2"))]
 #[inline]
 pub unsafe fn zgemm(
@@ -720,7 +742,7 @@ pub unsafe fn zgemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -733,6 +755,8 @@ pub unsafe fn zgemm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemm_64", "cublasZgemm_v2_64"))]
 #[inline]
 pub unsafe fn zgemm_64(
@@ -783,7 +807,7 @@ pub unsafe fn zgemm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -796,6 +820,8 @@ pub unsafe fn zgemm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemm3m"))]
 #[inline]
 pub unsafe fn zgemm3m(
@@ -846,7 +872,7 @@ pub unsafe fn zgemm3m(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -859,6 +885,8 @@ pub unsafe fn zgemm3m(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgemm3m_64"))]
 #[inline]
 pub unsafe fn zgemm3m_64(
@@ -909,7 +937,7 @@ pub unsafe fn zgemm3m_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -922,6 +950,8 @@ pub unsafe fn zgemm3m_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHgemm"))]
 #[inline]
 pub unsafe fn hgemm(
@@ -972,7 +1002,7 @@ pub unsafe fn hgemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -985,6 +1015,8 @@ pub unsafe fn hgemm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasHgemm_64"))]
 #[inline]
 pub unsafe fn hgemm_64(
@@ -1035,7 +1067,7 @@ pub unsafe fn hgemm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1048,6 +1080,8 @@ pub unsafe fn hgemm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasSgemmEx"))]
 #[inline]
@@ -1105,7 +1139,7 @@ pub unsafe fn sgemm_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1118,6 +1152,8 @@ pub unsafe fn sgemm_ex(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasSgemmEx_64"))]
 #[inline]
@@ -1175,7 +1211,7 @@ pub unsafe fn sgemm_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1188,6 +1224,8 @@ pub unsafe fn sgemm_ex_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrices must have the types named for them, and `alpha` and `beta` the scale type that
 ///   goes with `computeType` and `Ctype`.
 #[doc(alias("cublasGemmEx"))]
@@ -1250,7 +1288,7 @@ pub unsafe fn gemm_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1263,6 +1301,8 @@ pub unsafe fn gemm_ex(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrices must have the types named for them, and `alpha` and `beta` the scale type that
 ///   goes with `computeType` and `Ctype`.
 #[doc(alias("cublasGemmEx_64"))]
@@ -1325,7 +1365,7 @@ pub unsafe fn gemm_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1338,6 +1378,8 @@ pub unsafe fn gemm_ex_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCgemmEx"))]
 #[inline]
@@ -1395,7 +1437,7 @@ pub unsafe fn cgemm_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1408,6 +1450,8 @@ pub unsafe fn cgemm_ex(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCgemmEx_64"))]
 #[inline]
@@ -1465,7 +1509,7 @@ pub unsafe fn cgemm_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1476,6 +1520,8 @@ pub unsafe fn cgemm_ex_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyrk", "cublasSsyrk_v2"))]
 #[inline]
 pub unsafe fn ssyrk(
@@ -1520,7 +1566,7 @@ pub unsafe fn ssyrk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1531,6 +1577,8 @@ pub unsafe fn ssyrk(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyrk_64", "cublasSsyrk_v2_64"))]
 #[inline]
 pub unsafe fn ssyrk_64(
@@ -1575,7 +1623,7 @@ pub unsafe fn ssyrk_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1586,6 +1634,8 @@ pub unsafe fn ssyrk_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyrk", "cublasDsyrk_v2"))]
 #[inline]
 pub unsafe fn dsyrk(
@@ -1630,7 +1680,7 @@ pub unsafe fn dsyrk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1641,6 +1691,8 @@ pub unsafe fn dsyrk(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyrk_64", "cublasDsyrk_v2_64"))]
 #[inline]
 pub unsafe fn dsyrk_64(
@@ -1685,7 +1737,7 @@ pub unsafe fn dsyrk_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1696,6 +1748,8 @@ pub unsafe fn dsyrk_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyrk", "cublasCsyrk_v2"))]
 #[inline]
 pub unsafe fn csyrk(
@@ -1740,7 +1794,7 @@ pub unsafe fn csyrk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1751,6 +1805,8 @@ pub unsafe fn csyrk(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyrk_64", "cublasCsyrk_v2_64"))]
 #[inline]
 pub unsafe fn csyrk_64(
@@ -1795,7 +1851,7 @@ pub unsafe fn csyrk_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1806,6 +1862,8 @@ pub unsafe fn csyrk_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyrk", "cublasZsyrk_v2"))]
 #[inline]
 pub unsafe fn zsyrk(
@@ -1850,7 +1908,7 @@ pub unsafe fn zsyrk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1861,6 +1919,8 @@ pub unsafe fn zsyrk(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyrk_64", "cublasZsyrk_v2_64"))]
 #[inline]
 pub unsafe fn zsyrk_64(
@@ -1905,7 +1965,7 @@ pub unsafe fn zsyrk_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1916,6 +1976,8 @@ pub unsafe fn zsyrk_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCsyrkEx"))]
 #[inline]
@@ -1965,7 +2027,7 @@ pub unsafe fn csyrk_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -1976,6 +2038,8 @@ pub unsafe fn csyrk_ex(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCsyrkEx_64"))]
 #[inline]
@@ -2025,7 +2089,7 @@ pub unsafe fn csyrk_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2036,6 +2100,8 @@ pub unsafe fn csyrk_ex_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCsyrk3mEx"))]
 #[inline]
@@ -2085,7 +2151,7 @@ pub unsafe fn csyrk3m_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2096,6 +2162,8 @@ pub unsafe fn csyrk3m_ex(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCsyrk3mEx_64"))]
 #[inline]
@@ -2145,7 +2213,7 @@ pub unsafe fn csyrk3m_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2156,6 +2224,8 @@ pub unsafe fn csyrk3m_ex_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCherk", "cublasCherk_v2"))]
 #[inline]
 pub unsafe fn cherk(
@@ -2200,7 +2270,7 @@ pub unsafe fn cherk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2211,6 +2281,8 @@ pub unsafe fn cherk(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCherk_64", "cublasCherk_v2_64"))]
 #[inline]
 pub unsafe fn cherk_64(
@@ -2255,7 +2327,7 @@ pub unsafe fn cherk_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2266,6 +2338,8 @@ pub unsafe fn cherk_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZherk", "cublasZherk_v2"))]
 #[inline]
 pub unsafe fn zherk(
@@ -2310,7 +2384,7 @@ pub unsafe fn zherk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2321,6 +2395,8 @@ pub unsafe fn zherk(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZherk_64", "cublasZherk_v2_64"))]
 #[inline]
 pub unsafe fn zherk_64(
@@ -2365,7 +2441,7 @@ pub unsafe fn zherk_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2376,6 +2452,8 @@ pub unsafe fn zherk_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCherkEx"))]
 #[inline]
@@ -2425,7 +2503,7 @@ pub unsafe fn cherk_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2436,6 +2514,8 @@ pub unsafe fn cherk_ex(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCherkEx_64"))]
 #[inline]
@@ -2485,7 +2565,7 @@ pub unsafe fn cherk_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2496,6 +2576,8 @@ pub unsafe fn cherk_ex_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCherk3mEx"))]
 #[inline]
@@ -2545,7 +2627,7 @@ pub unsafe fn cherk3m_ex(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2556,6 +2638,8 @@ pub unsafe fn cherk3m_ex(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cublasCherk3mEx_64"))]
 #[inline]
@@ -2605,7 +2689,7 @@ pub unsafe fn cherk3m_ex_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2618,6 +2702,8 @@ pub unsafe fn cherk3m_ex_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyr2k", "cublasSsyr2k_v2"))]
 #[inline]
 pub unsafe fn ssyr2k(
@@ -2666,7 +2752,7 @@ pub unsafe fn ssyr2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2679,6 +2765,8 @@ pub unsafe fn ssyr2k(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyr2k_64", "cublasSsyr2k_v2_64"))]
 #[inline]
 pub unsafe fn ssyr2k_64(
@@ -2727,7 +2815,7 @@ pub unsafe fn ssyr2k_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2740,6 +2828,8 @@ pub unsafe fn ssyr2k_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyr2k", "cublasDsyr2k_v2"))]
 #[inline]
 pub unsafe fn dsyr2k(
@@ -2788,7 +2878,7 @@ pub unsafe fn dsyr2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2801,6 +2891,8 @@ pub unsafe fn dsyr2k(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyr2k_64", "cublasDsyr2k_v2_64"))]
 #[inline]
 pub unsafe fn dsyr2k_64(
@@ -2849,7 +2941,7 @@ pub unsafe fn dsyr2k_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2862,6 +2954,8 @@ pub unsafe fn dsyr2k_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyr2k", "cublasCsyr2k_v2"))]
 #[inline]
 pub unsafe fn csyr2k(
@@ -2910,7 +3004,7 @@ pub unsafe fn csyr2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2923,6 +3017,8 @@ pub unsafe fn csyr2k(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyr2k_64", "cublasCsyr2k_v2_64"))]
 #[inline]
 pub unsafe fn csyr2k_64(
@@ -2971,7 +3067,7 @@ pub unsafe fn csyr2k_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -2984,6 +3080,8 @@ pub unsafe fn csyr2k_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyr2k", "cublasZsyr2k_v2"))]
 #[inline]
 pub unsafe fn zsyr2k(
@@ -3032,7 +3130,7 @@ pub unsafe fn zsyr2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3045,6 +3143,8 @@ pub unsafe fn zsyr2k(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyr2k_64", "cublasZsyr2k_v2_64"))]
 #[inline]
 pub unsafe fn zsyr2k_64(
@@ -3093,7 +3193,7 @@ pub unsafe fn zsyr2k_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3106,6 +3206,8 @@ pub unsafe fn zsyr2k_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCher2k", "cublasCher2k_v2"))]
 #[inline]
 pub unsafe fn cher2k(
@@ -3154,7 +3256,7 @@ pub unsafe fn cher2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3167,6 +3269,8 @@ pub unsafe fn cher2k(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCher2k_64", "cublasCher2k_v2_64"))]
 #[inline]
 pub unsafe fn cher2k_64(
@@ -3215,7 +3319,7 @@ pub unsafe fn cher2k_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3228,6 +3332,8 @@ pub unsafe fn cher2k_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZher2k", "cublasZher2k_v2"))]
 #[inline]
 pub unsafe fn zher2k(
@@ -3276,7 +3382,7 @@ pub unsafe fn zher2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3289,6 +3395,8 @@ pub unsafe fn zher2k(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZher2k_64", "cublasZher2k_v2_64"))]
 #[inline]
 pub unsafe fn zher2k_64(
@@ -3337,7 +3445,7 @@ pub unsafe fn zher2k_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3350,6 +3458,8 @@ pub unsafe fn zher2k_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyrkx"))]
 #[inline]
 pub unsafe fn ssyrkx(
@@ -3398,7 +3508,7 @@ pub unsafe fn ssyrkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3411,6 +3521,8 @@ pub unsafe fn ssyrkx(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsyrkx_64"))]
 #[inline]
 pub unsafe fn ssyrkx_64(
@@ -3459,7 +3571,7 @@ pub unsafe fn ssyrkx_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3472,6 +3584,8 @@ pub unsafe fn ssyrkx_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyrkx"))]
 #[inline]
 pub unsafe fn dsyrkx(
@@ -3520,7 +3634,7 @@ pub unsafe fn dsyrkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3533,6 +3647,8 @@ pub unsafe fn dsyrkx(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsyrkx_64"))]
 #[inline]
 pub unsafe fn dsyrkx_64(
@@ -3581,7 +3697,7 @@ pub unsafe fn dsyrkx_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3594,6 +3710,8 @@ pub unsafe fn dsyrkx_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyrkx"))]
 #[inline]
 pub unsafe fn csyrkx(
@@ -3642,7 +3760,7 @@ pub unsafe fn csyrkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3655,6 +3773,8 @@ pub unsafe fn csyrkx(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsyrkx_64"))]
 #[inline]
 pub unsafe fn csyrkx_64(
@@ -3703,7 +3823,7 @@ pub unsafe fn csyrkx_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3716,6 +3836,8 @@ pub unsafe fn csyrkx_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyrkx"))]
 #[inline]
 pub unsafe fn zsyrkx(
@@ -3764,7 +3886,7 @@ pub unsafe fn zsyrkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3777,6 +3899,8 @@ pub unsafe fn zsyrkx(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsyrkx_64"))]
 #[inline]
 pub unsafe fn zsyrkx_64(
@@ -3825,7 +3949,7 @@ pub unsafe fn zsyrkx_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3838,6 +3962,8 @@ pub unsafe fn zsyrkx_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCherkx"))]
 #[inline]
 pub unsafe fn cherkx(
@@ -3886,7 +4012,7 @@ pub unsafe fn cherkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3899,6 +4025,8 @@ pub unsafe fn cherkx(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCherkx_64"))]
 #[inline]
 pub unsafe fn cherkx_64(
@@ -3947,7 +4075,7 @@ pub unsafe fn cherkx_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -3960,6 +4088,8 @@ pub unsafe fn cherkx_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZherkx"))]
 #[inline]
 pub unsafe fn zherkx(
@@ -4008,7 +4138,7 @@ pub unsafe fn zherkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4021,6 +4151,8 @@ pub unsafe fn zherkx(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZherkx_64"))]
 #[inline]
 pub unsafe fn zherkx_64(
@@ -4069,7 +4201,7 @@ pub unsafe fn zherkx_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4082,6 +4214,8 @@ pub unsafe fn zherkx_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsymm", "cublasSsymm_v2"))]
 #[inline]
 pub unsafe fn ssymm(
@@ -4130,7 +4264,7 @@ pub unsafe fn ssymm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4143,6 +4277,8 @@ pub unsafe fn ssymm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSsymm_64", "cublasSsymm_v2_64"))]
 #[inline]
 pub unsafe fn ssymm_64(
@@ -4191,7 +4327,7 @@ pub unsafe fn ssymm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4204,6 +4340,8 @@ pub unsafe fn ssymm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsymm", "cublasDsymm_v2"))]
 #[inline]
 pub unsafe fn dsymm(
@@ -4252,7 +4390,7 @@ pub unsafe fn dsymm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4265,6 +4403,8 @@ pub unsafe fn dsymm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDsymm_64", "cublasDsymm_v2_64"))]
 #[inline]
 pub unsafe fn dsymm_64(
@@ -4313,7 +4453,7 @@ pub unsafe fn dsymm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4326,6 +4466,8 @@ pub unsafe fn dsymm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsymm", "cublasCsymm_v2"))]
 #[inline]
 pub unsafe fn csymm(
@@ -4374,7 +4516,7 @@ pub unsafe fn csymm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4387,6 +4529,8 @@ pub unsafe fn csymm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCsymm_64", "cublasCsymm_v2_64"))]
 #[inline]
 pub unsafe fn csymm_64(
@@ -4435,7 +4579,7 @@ pub unsafe fn csymm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4448,6 +4592,8 @@ pub unsafe fn csymm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsymm", "cublasZsymm_v2"))]
 #[inline]
 pub unsafe fn zsymm(
@@ -4496,7 +4642,7 @@ pub unsafe fn zsymm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4509,6 +4655,8 @@ pub unsafe fn zsymm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZsymm_64", "cublasZsymm_v2_64"))]
 #[inline]
 pub unsafe fn zsymm_64(
@@ -4557,7 +4705,7 @@ pub unsafe fn zsymm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4570,6 +4718,8 @@ pub unsafe fn zsymm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChemm", "cublasChemm_v2"))]
 #[inline]
 pub unsafe fn chemm(
@@ -4618,7 +4768,7 @@ pub unsafe fn chemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4631,6 +4781,8 @@ pub unsafe fn chemm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasChemm_64", "cublasChemm_v2_64"))]
 #[inline]
 pub unsafe fn chemm_64(
@@ -4679,7 +4831,7 @@ pub unsafe fn chemm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4692,6 +4844,8 @@ pub unsafe fn chemm_64(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhemm", "cublasZhemm_v2"))]
 #[inline]
 pub unsafe fn zhemm(
@@ -4740,7 +4894,7 @@ pub unsafe fn zhemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4753,6 +4907,8 @@ pub unsafe fn zhemm(
 ///   work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZhemm_64", "cublasZhemm_v2_64"))]
 #[inline]
 pub unsafe fn zhemm_64(
@@ -4801,7 +4957,7 @@ pub unsafe fn zhemm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4809,6 +4965,8 @@ pub unsafe fn zhemm_64(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for the matrix, with columns `ldb` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrsm", "cublasStrsm_v2"))]
 #[inline]
 pub unsafe fn strsm(
@@ -4855,7 +5013,7 @@ pub unsafe fn strsm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4863,6 +5021,8 @@ pub unsafe fn strsm(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for the matrix, with columns `ldb` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrsm_64", "cublasStrsm_v2_64"))]
 #[inline]
 pub unsafe fn strsm_64(
@@ -4909,7 +5069,7 @@ pub unsafe fn strsm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4917,6 +5077,8 @@ pub unsafe fn strsm_64(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for the matrix, with columns `ldb` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrsm", "cublasDtrsm_v2"))]
 #[inline]
 pub unsafe fn dtrsm(
@@ -4963,7 +5125,7 @@ pub unsafe fn dtrsm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -4971,6 +5133,8 @@ pub unsafe fn dtrsm(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for the matrix, with columns `ldb` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrsm_64", "cublasDtrsm_v2_64"))]
 #[inline]
 pub unsafe fn dtrsm_64(
@@ -5017,7 +5181,7 @@ pub unsafe fn dtrsm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5025,6 +5189,8 @@ pub unsafe fn dtrsm_64(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for the matrix, with columns `ldb` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrsm", "cublasCtrsm_v2"))]
 #[inline]
 pub unsafe fn ctrsm(
@@ -5071,7 +5237,7 @@ pub unsafe fn ctrsm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5079,6 +5245,8 @@ pub unsafe fn ctrsm(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for the matrix, with columns `ldb` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrsm_64", "cublasCtrsm_v2_64"))]
 #[inline]
 pub unsafe fn ctrsm_64(
@@ -5125,7 +5293,7 @@ pub unsafe fn ctrsm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5133,6 +5301,8 @@ pub unsafe fn ctrsm_64(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for the matrix, with columns `ldb` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrsm", "cublasZtrsm_v2"))]
 #[inline]
 pub unsafe fn ztrsm(
@@ -5179,7 +5349,7 @@ pub unsafe fn ztrsm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5187,6 +5357,8 @@ pub unsafe fn ztrsm(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for the matrix, with columns `ldb` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrsm_64", "cublasZtrsm_v2_64"))]
 #[inline]
 pub unsafe fn ztrsm_64(
@@ -5233,7 +5405,7 @@ pub unsafe fn ztrsm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5243,6 +5415,8 @@ pub unsafe fn ztrsm_64(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrmm", "cublasStrmm_v2"))]
 #[inline]
 pub unsafe fn strmm(
@@ -5293,7 +5467,7 @@ pub unsafe fn strmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5303,6 +5477,8 @@ pub unsafe fn strmm(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrmm_64", "cublasStrmm_v2_64"))]
 #[inline]
 pub unsafe fn strmm_64(
@@ -5353,7 +5529,7 @@ pub unsafe fn strmm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5363,6 +5539,8 @@ pub unsafe fn strmm_64(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrmm", "cublasDtrmm_v2"))]
 #[inline]
 pub unsafe fn dtrmm(
@@ -5413,7 +5591,7 @@ pub unsafe fn dtrmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5423,6 +5601,8 @@ pub unsafe fn dtrmm(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrmm_64", "cublasDtrmm_v2_64"))]
 #[inline]
 pub unsafe fn dtrmm_64(
@@ -5473,7 +5653,7 @@ pub unsafe fn dtrmm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5483,6 +5663,8 @@ pub unsafe fn dtrmm_64(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrmm", "cublasCtrmm_v2"))]
 #[inline]
 pub unsafe fn ctrmm(
@@ -5533,7 +5715,7 @@ pub unsafe fn ctrmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5543,6 +5725,8 @@ pub unsafe fn ctrmm(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrmm_64", "cublasCtrmm_v2_64"))]
 #[inline]
 pub unsafe fn ctrmm_64(
@@ -5593,7 +5777,7 @@ pub unsafe fn ctrmm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5603,6 +5787,8 @@ pub unsafe fn ctrmm_64(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrmm", "cublasZtrmm_v2"))]
 #[inline]
 pub unsafe fn ztrmm(
@@ -5653,7 +5839,7 @@ pub unsafe fn ztrmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5663,6 +5849,8 @@ pub unsafe fn ztrmm(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrmm_64", "cublasZtrmm_v2_64"))]
 #[inline]
 pub unsafe fn ztrmm_64(
@@ -5713,7 +5901,7 @@ pub unsafe fn ztrmm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5726,6 +5914,8 @@ pub unsafe fn ztrmm_64(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgeam"))]
 #[inline]
 pub unsafe fn sgeam(
@@ -5774,7 +5964,7 @@ pub unsafe fn sgeam(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5787,6 +5977,8 @@ pub unsafe fn sgeam(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSgeam_64"))]
 #[inline]
 pub unsafe fn sgeam_64(
@@ -5835,7 +6027,7 @@ pub unsafe fn sgeam_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5848,6 +6040,8 @@ pub unsafe fn sgeam_64(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgeam"))]
 #[inline]
 pub unsafe fn dgeam(
@@ -5896,7 +6090,7 @@ pub unsafe fn dgeam(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5909,6 +6103,8 @@ pub unsafe fn dgeam(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDgeam_64"))]
 #[inline]
 pub unsafe fn dgeam_64(
@@ -5957,7 +6153,7 @@ pub unsafe fn dgeam_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -5970,6 +6166,8 @@ pub unsafe fn dgeam_64(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgeam"))]
 #[inline]
 pub unsafe fn cgeam(
@@ -6018,7 +6216,7 @@ pub unsafe fn cgeam(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -6031,6 +6229,8 @@ pub unsafe fn cgeam(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCgeam_64"))]
 #[inline]
 pub unsafe fn cgeam_64(

@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -26,6 +26,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgeam"))]
 #[inline]
 pub unsafe fn zgeam(
@@ -74,7 +76,7 @@ pub unsafe fn zgeam(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -87,6 +89,8 @@ pub unsafe fn zgeam(
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZgeam_64"))]
 #[inline]
 pub unsafe fn zgeam_64(
@@ -135,13 +139,15 @@ pub unsafe fn zgeam_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for an element for each row or column, `incx` apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSdgmm"))]
 #[inline]
 pub unsafe fn sdgmm(
@@ -184,13 +190,15 @@ pub unsafe fn sdgmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for an element for each row or column, `incx` apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasSdgmm_64"))]
 #[inline]
 pub unsafe fn sdgmm_64(
@@ -233,13 +241,15 @@ pub unsafe fn sdgmm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for an element for each row or column, `incx` apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDdgmm"))]
 #[inline]
 pub unsafe fn ddgmm(
@@ -282,13 +292,15 @@ pub unsafe fn ddgmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for an element for each row or column, `incx` apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDdgmm_64"))]
 #[inline]
 pub unsafe fn ddgmm_64(
@@ -331,13 +343,15 @@ pub unsafe fn ddgmm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for an element for each row or column, `incx` apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCdgmm"))]
 #[inline]
 pub unsafe fn cdgmm(
@@ -380,13 +394,15 @@ pub unsafe fn cdgmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for an element for each row or column, `incx` apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCdgmm_64"))]
 #[inline]
 pub unsafe fn cdgmm_64(
@@ -429,13 +445,15 @@ pub unsafe fn cdgmm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for an element for each row or column, `incx` apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdgmm"))]
 #[inline]
 pub unsafe fn zdgmm(
@@ -478,13 +496,15 @@ pub unsafe fn zdgmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for an element for each row or column, `incx` apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZdgmm_64"))]
 #[inline]
 pub unsafe fn zdgmm_64(
@@ -527,11 +547,13 @@ pub unsafe fn zdgmm_64(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStpttr"))]
 #[inline]
 pub unsafe fn stpttr(
@@ -559,11 +581,13 @@ pub unsafe fn stpttr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtpttr"))]
 #[inline]
 pub unsafe fn dtpttr(
@@ -591,11 +615,13 @@ pub unsafe fn dtpttr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtpttr"))]
 #[inline]
 pub unsafe fn ctpttr(
@@ -623,11 +649,13 @@ pub unsafe fn ctpttr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtpttr"))]
 #[inline]
 pub unsafe fn ztpttr(
@@ -655,11 +683,13 @@ pub unsafe fn ztpttr(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasStrttp"))]
 #[inline]
 pub unsafe fn strttp(
@@ -687,11 +717,13 @@ pub unsafe fn strttp(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasDtrttp"))]
 #[inline]
 pub unsafe fn dtrttp(
@@ -719,11 +751,13 @@ pub unsafe fn dtrttp(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasCtrttp"))]
 #[inline]
 pub unsafe fn ctrttp(
@@ -751,11 +785,13 @@ pub unsafe fn ctrttp(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `ap` must point to device memory for `n * (n + 1) / 2` elements, with no conflicting use until
 ///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasZtrttp"))]
 #[inline]
 pub unsafe fn ztrttp(
@@ -783,13 +819,15 @@ pub unsafe fn ztrttp(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for the matrix, with columns `lda` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for the matrix, with columns `ldb` elements apart, with no
 ///   conflicting use until the stream has finished the work.
 /// - `c` must point to device memory for the matrix, with columns `ldc` elements apart, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cublasUint8gemmBias"))]
 #[inline]
 pub unsafe fn uint8gemm_bias(

@@ -29,7 +29,8 @@ pub fn xt_create() -> Result<sys::cublasXtHandle_t> {
 ///
 /// # Safety
 ///
-/// - `handle` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `handle` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cublasXtDestroy"))]
 #[inline]
 pub unsafe fn xt_destroy(handle: sys::cublasXtHandle_t) -> Result<()> {
@@ -87,7 +88,8 @@ pub fn xt_max_boards() -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtDeviceSelect"))]
 #[inline]
 pub unsafe fn xt_device_select(handle: sys::cublasXtHandle_t, device_id: &[c_int]) -> Result<()> {
@@ -109,7 +111,8 @@ pub unsafe fn xt_device_select(handle: sys::cublasXtHandle_t, device_id: &[c_int
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSetBlockDim"))]
 #[inline]
 pub unsafe fn xt_set_block_dim(handle: sys::cublasXtHandle_t, block_dim: c_int) -> Result<()> {
@@ -128,7 +131,8 @@ pub unsafe fn xt_set_block_dim(handle: sys::cublasXtHandle_t, block_dim: c_int) 
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtGetBlockDim"))]
 #[inline]
 pub unsafe fn xt_get_block_dim(handle: sys::cublasXtHandle_t) -> Result<c_int> {
@@ -148,7 +152,8 @@ pub unsafe fn xt_get_block_dim(handle: sys::cublasXtHandle_t) -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtGetPinningMemMode"))]
 #[inline]
 pub unsafe fn xt_get_pinning_mem_mode(
@@ -170,7 +175,8 @@ pub unsafe fn xt_get_pinning_mem_mode(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSetPinningMemMode"))]
 #[inline]
 pub unsafe fn xt_set_pinning_mem_mode(
@@ -192,9 +198,10 @@ pub unsafe fn xt_set_pinning_mem_mode(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `blas_functor` must be a function with the Fortran BLAS signature of that operation and type,
 ///   callable while the context lives.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSetCpuRoutine"))]
 #[inline]
 pub unsafe fn xt_set_cpu_routine(
@@ -218,7 +225,8 @@ pub unsafe fn xt_set_cpu_routine(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSetCpuRatio"))]
 #[inline]
 pub unsafe fn xt_set_cpu_ratio(
@@ -242,13 +250,14 @@ pub unsafe fn xt_set_cpu_ratio(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSgemm"))]
 #[inline]
 pub unsafe fn xt_sgemm(
@@ -284,13 +293,14 @@ pub unsafe fn xt_sgemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtDgemm"))]
 #[inline]
 pub unsafe fn xt_dgemm(
@@ -326,13 +336,14 @@ pub unsafe fn xt_dgemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCgemm"))]
 #[inline]
 pub unsafe fn xt_cgemm(
@@ -368,13 +379,14 @@ pub unsafe fn xt_cgemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZgemm"))]
 #[inline]
 pub unsafe fn xt_zgemm(
@@ -410,11 +422,12 @@ pub unsafe fn xt_zgemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSsyrk"))]
 #[inline]
 pub unsafe fn xt_ssyrk(
@@ -447,11 +460,12 @@ pub unsafe fn xt_ssyrk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtDsyrk"))]
 #[inline]
 pub unsafe fn xt_dsyrk(
@@ -484,11 +498,12 @@ pub unsafe fn xt_dsyrk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCsyrk"))]
 #[inline]
 pub unsafe fn xt_csyrk(
@@ -521,11 +536,12 @@ pub unsafe fn xt_csyrk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZsyrk"))]
 #[inline]
 pub unsafe fn xt_zsyrk(
@@ -558,11 +574,12 @@ pub unsafe fn xt_zsyrk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCherk"))]
 #[inline]
 pub unsafe fn xt_cherk(
@@ -595,11 +612,12 @@ pub unsafe fn xt_cherk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZherk"))]
 #[inline]
 pub unsafe fn xt_zherk(
@@ -632,13 +650,14 @@ pub unsafe fn xt_zherk(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSsyr2k"))]
 #[inline]
 pub unsafe fn xt_ssyr2k(
@@ -673,13 +692,14 @@ pub unsafe fn xt_ssyr2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtDsyr2k"))]
 #[inline]
 pub unsafe fn xt_dsyr2k(
@@ -714,13 +734,14 @@ pub unsafe fn xt_dsyr2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCsyr2k"))]
 #[inline]
 pub unsafe fn xt_csyr2k(
@@ -755,13 +776,14 @@ pub unsafe fn xt_csyr2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZsyr2k"))]
 #[inline]
 pub unsafe fn xt_zsyr2k(
@@ -796,13 +818,14 @@ pub unsafe fn xt_zsyr2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCherkx"))]
 #[inline]
 pub unsafe fn xt_cherkx(
@@ -837,13 +860,14 @@ pub unsafe fn xt_cherkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZherkx"))]
 #[inline]
 pub unsafe fn xt_zherkx(
@@ -878,11 +902,12 @@ pub unsafe fn xt_zherkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtStrsm"))]
 #[inline]
 pub unsafe fn xt_strsm(
@@ -916,11 +941,12 @@ pub unsafe fn xt_strsm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtDtrsm"))]
 #[inline]
 pub unsafe fn xt_dtrsm(
@@ -954,11 +980,12 @@ pub unsafe fn xt_dtrsm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCtrsm"))]
 #[inline]
 pub unsafe fn xt_ctrsm(
@@ -992,11 +1019,12 @@ pub unsafe fn xt_ctrsm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZtrsm"))]
 #[inline]
 pub unsafe fn xt_ztrsm(
@@ -1030,13 +1058,14 @@ pub unsafe fn xt_ztrsm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSsymm"))]
 #[inline]
 pub unsafe fn xt_ssymm(
@@ -1071,13 +1100,14 @@ pub unsafe fn xt_ssymm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtDsymm"))]
 #[inline]
 pub unsafe fn xt_dsymm(
@@ -1112,13 +1142,14 @@ pub unsafe fn xt_dsymm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCsymm"))]
 #[inline]
 pub unsafe fn xt_csymm(
@@ -1153,13 +1184,14 @@ pub unsafe fn xt_csymm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZsymm"))]
 #[inline]
 pub unsafe fn xt_zsymm(
@@ -1194,13 +1226,14 @@ pub unsafe fn xt_zsymm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtChemm"))]
 #[inline]
 pub unsafe fn xt_chemm(
@@ -1235,13 +1268,14 @@ pub unsafe fn xt_chemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZhemm"))]
 #[inline]
 pub unsafe fn xt_zhemm(
@@ -1276,13 +1310,14 @@ pub unsafe fn xt_zhemm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSsyrkx"))]
 #[inline]
 pub unsafe fn xt_ssyrkx(
@@ -1317,13 +1352,14 @@ pub unsafe fn xt_ssyrkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtDsyrkx"))]
 #[inline]
 pub unsafe fn xt_dsyrkx(
@@ -1358,13 +1394,14 @@ pub unsafe fn xt_dsyrkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCsyrkx"))]
 #[inline]
 pub unsafe fn xt_csyrkx(
@@ -1399,13 +1436,14 @@ pub unsafe fn xt_csyrkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZsyrkx"))]
 #[inline]
 pub unsafe fn xt_zsyrkx(
@@ -1440,13 +1478,14 @@ pub unsafe fn xt_zsyrkx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCher2k"))]
 #[inline]
 pub unsafe fn xt_cher2k(
@@ -1481,13 +1520,14 @@ pub unsafe fn xt_cher2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZher2k"))]
 #[inline]
 pub unsafe fn xt_zher2k(
@@ -1522,12 +1562,13 @@ pub unsafe fn xt_zher2k(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to the whole packed matrix, on the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtSspmm"))]
 #[inline]
 pub unsafe fn xt_sspmm(
@@ -1561,12 +1602,13 @@ pub unsafe fn xt_sspmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to the whole packed matrix, on the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtDspmm"))]
 #[inline]
 pub unsafe fn xt_dspmm(
@@ -1600,12 +1642,13 @@ pub unsafe fn xt_dspmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to the whole packed matrix, on the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCspmm"))]
 #[inline]
 pub unsafe fn xt_cspmm(
@@ -1639,12 +1682,13 @@ pub unsafe fn xt_cspmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ap` must point to the whole packed matrix, on the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZspmm"))]
 #[inline]
 pub unsafe fn xt_zspmm(
@@ -1678,13 +1722,14 @@ pub unsafe fn xt_zspmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtStrmm"))]
 #[inline]
 pub unsafe fn xt_strmm(
@@ -1720,13 +1765,14 @@ pub unsafe fn xt_strmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtDtrmm"))]
 #[inline]
 pub unsafe fn xt_dtrmm(
@@ -1762,13 +1808,14 @@ pub unsafe fn xt_dtrmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtCtrmm"))]
 #[inline]
 pub unsafe fn xt_ctrmm(
@@ -1804,13 +1851,14 @@ pub unsafe fn xt_ctrmm(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `b` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
 /// - `c` must point to the whole matrix that the dimensions and its leading dimension describe, on
 ///   the host or a device.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("cublasXtZtrmm"))]
 #[inline]
 pub unsafe fn xt_ztrmm(

@@ -30,7 +30,9 @@ pub fn create() -> Result<sys::cublasLtHandle_t> {
 ///
 /// # Safety
 ///
-/// - `light_handle` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `light_handle` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
+/// - The device that `light_handle` was created on must be current, with the same context.
 #[doc(alias("cublasLtDestroy"))]
 #[inline]
 pub unsafe fn destroy(light_handle: sys::cublasLtHandle_t) -> Result<()> {
@@ -141,10 +143,15 @@ pub fn heuristics_cache_get_capacity() -> Result<usize> {
 /// Calls
 /// [`cublasLtHeuristicsCacheSetCapacity`](https://docs.nvidia.com/cuda/cublas/index.html#using-the-cublaslt-api),
 /// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+///
+/// # Safety
+///
+/// - The host must have the memory for that many entries. The library allocates it at once, and
+///   aborts or throws a C++ exception if it cannot.
 #[doc(alias("cublasLtHeuristicsCacheSetCapacity"))]
 #[inline]
-pub fn heuristics_cache_set_capacity(capacity: usize) -> Result<()> {
-    // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
+pub unsafe fn heuristics_cache_set_capacity(capacity: usize) -> Result<()> {
+    // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cublasLtHeuristicsCacheSetCapacity(capacity) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cublasLtHeuristicsCacheSetCapacity));
@@ -157,6 +164,8 @@ pub fn heuristics_cache_set_capacity(capacity: usize) -> Result<()> {
 /// Calls
 /// [`cublasLtDisableCpuInstructionsSetMask`](https://docs.nvidia.com/cuda/cublas/index.html#using-the-cublaslt-api),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
 #[doc(alias("cublasLtDisableCpuInstructionsSetMask"))]
 #[inline]
 pub fn disable_cpu_instructions_set_mask(mask: c_uint) -> Result<c_uint> {
@@ -176,6 +185,7 @@ pub fn disable_cpu_instructions_set_mask(mask: c_uint) -> Result<c_uint> {
 ///
 /// - `callback` must be sound to call with the arguments that CUDA gives it, on any thread, for as
 ///   long as CUDA keeps it, and must not unwind.
+/// - No other thread may be inside cuBLASLt, since the log belongs to the whole process.
 #[doc(alias("cublasLtLoggerSetCallback"))]
 #[inline]
 pub unsafe fn logger_set_callback(callback: sys::cublasLtLoggerCallback_t) -> Result<()> {
@@ -196,6 +206,7 @@ pub unsafe fn logger_set_callback(callback: sys::cublasLtLoggerCallback_t) -> Re
 /// # Safety
 ///
 /// - `file` must be a `FILE` that stays open for writing until the log goes elsewhere.
+/// - No other thread may be inside cuBLASLt, since the log belongs to the whole process.
 #[doc(alias("cublasLtLoggerSetFile"))]
 #[inline]
 pub unsafe fn logger_set_file(file: *mut sys::FILE) -> Result<()> {

@@ -15,6 +15,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// # Safety
 ///
 /// - `mat_layout` must point to `size` writable bytes, aligned to 8.
+/// - No other thread may change `mat_layout` during the call, or use what the call changes.
 #[doc(alias("cublasLtMatrixLayoutInit_internal"))]
 #[inline]
 pub unsafe fn matrix_layout_init_internal(
@@ -50,6 +51,7 @@ pub unsafe fn matrix_layout_init_internal(
 ///   width, with no conflicting use until the stream has finished the work.
 /// - `ld_array` must point to device memory for `groupCount` integers of the layout's integer
 ///   width, with no conflicting use until the stream has finished the work.
+/// - No other thread may change `mat_layout` during the call, or use what the call changes.
 /// - The arrays must stay allocated until the work that uses the layout has finished.
 #[doc(alias("cublasLtGroupedMatrixLayoutInit_internal"))]
 #[inline]
@@ -154,7 +156,8 @@ pub unsafe fn grouped_matrix_layout_create(
 ///
 /// # Safety
 ///
-/// - `mat_layout` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `mat_layout` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cublasLtMatrixLayoutDestroy"))]
 #[inline]
 pub unsafe fn matrix_layout_destroy(mat_layout: sys::cublasLtMatrixLayout_t) -> Result<()> {
@@ -174,7 +177,8 @@ pub unsafe fn matrix_layout_destroy(mat_layout: sys::cublasLtMatrixLayout_t) -> 
 ///
 /// # Safety
 ///
-/// - `mat_layout` must be a live handle, or a special value that this call accepts.
+/// - `mat_layout` must be a live handle.
+/// - No other thread may change `mat_layout` during the call, or use what the call changes.
 /// - The bytes must be a value of the attribute's type, aligned for it. What a pointer among them
 ///   points to must stay valid until the work that uses the descriptor has finished.
 #[doc(alias("cublasLtMatrixLayoutSetAttribute"))]
@@ -208,7 +212,8 @@ pub unsafe fn matrix_layout_set_attribute(
 ///
 /// # Safety
 ///
-/// - `mat_layout` must be a live handle, or a special value that this call accepts.
+/// - `mat_layout` must be a live handle.
+/// - No other thread may change `mat_layout` during the call, or use what the call changes.
 /// - The buffer must be aligned for the attribute's type.
 #[doc(alias("cublasLtMatrixLayoutGetAttribute"))]
 #[inline]
@@ -244,6 +249,7 @@ pub unsafe fn matrix_layout_get_attribute(
 /// # Safety
 ///
 /// - `matmul_desc` must point to `size` writable bytes, aligned to 8.
+/// - No other thread may change `matmul_desc` during the call, or use what the call changes.
 #[doc(alias("cublasLtMatmulDescInit_internal"))]
 #[inline]
 pub unsafe fn matmul_desc_init_internal(
@@ -292,7 +298,8 @@ pub fn matmul_desc_create(
 ///
 /// # Safety
 ///
-/// - `matmul_desc` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `matmul_desc` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cublasLtMatmulDescDestroy"))]
 #[inline]
 pub unsafe fn matmul_desc_destroy(matmul_desc: sys::cublasLtMatmulDesc_t) -> Result<()> {
@@ -312,7 +319,8 @@ pub unsafe fn matmul_desc_destroy(matmul_desc: sys::cublasLtMatmulDesc_t) -> Res
 ///
 /// # Safety
 ///
-/// - `matmul_desc` must be a live handle, or a special value that this call accepts.
+/// - `matmul_desc` must be a live handle.
+/// - No other thread may change `matmul_desc` during the call, or use what the call changes.
 /// - The bytes must be a value of the attribute's type, aligned for it. What a pointer among them
 ///   points to must stay valid until the work that uses the descriptor has finished.
 #[doc(alias("cublasLtMatmulDescSetAttribute"))]
@@ -346,7 +354,8 @@ pub unsafe fn matmul_desc_set_attribute(
 ///
 /// # Safety
 ///
-/// - `matmul_desc` must be a live handle, or a special value that this call accepts.
+/// - `matmul_desc` must be a live handle.
+/// - No other thread may change `matmul_desc` during the call, or use what the call changes.
 /// - The buffer must be aligned for the attribute's type.
 #[doc(alias("cublasLtMatmulDescGetAttribute"))]
 #[inline]
@@ -382,6 +391,7 @@ pub unsafe fn matmul_desc_get_attribute(
 /// # Safety
 ///
 /// - `transform_desc` must point to `size` writable bytes, aligned to 8.
+/// - No other thread may change `transform_desc` during the call, or use what the call changes.
 #[doc(alias("cublasLtMatrixTransformDescInit_internal"))]
 #[inline]
 pub unsafe fn matrix_transform_desc_init_internal(
@@ -428,7 +438,8 @@ pub fn matrix_transform_desc_create(
 ///
 /// # Safety
 ///
-/// - `transform_desc` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `transform_desc` must be live and the caller's to give up. No other thread may be using it,
+///   and nothing may use it afterwards.
 #[doc(alias("cublasLtMatrixTransformDescDestroy"))]
 #[inline]
 pub unsafe fn matrix_transform_desc_destroy(
@@ -450,7 +461,8 @@ pub unsafe fn matrix_transform_desc_destroy(
 ///
 /// # Safety
 ///
-/// - `transform_desc` must be a live handle, or a special value that this call accepts.
+/// - `transform_desc` must be a live handle.
+/// - No other thread may change `transform_desc` during the call, or use what the call changes.
 /// - The bytes must be a value of the attribute's type, aligned for it. What a pointer among them
 ///   points to must stay valid until the work that uses the descriptor has finished.
 #[doc(alias("cublasLtMatrixTransformDescSetAttribute"))]
@@ -484,7 +496,8 @@ pub unsafe fn matrix_transform_desc_set_attribute(
 ///
 /// # Safety
 ///
-/// - `transform_desc` must be a live handle, or a special value that this call accepts.
+/// - `transform_desc` must be a live handle.
+/// - No other thread may change `transform_desc` during the call, or use what the call changes.
 /// - The buffer must be aligned for the attribute's type.
 #[doc(alias("cublasLtMatrixTransformDescGetAttribute"))]
 #[inline]
@@ -520,6 +533,7 @@ pub unsafe fn matrix_transform_desc_get_attribute(
 /// # Safety
 ///
 /// - `emulation_desc` must point to `size` writable bytes, aligned to 8.
+/// - No other thread may change `emulation_desc` during the call, or use what the call changes.
 #[doc(alias("cublasLtEmulationDescInit_internal"))]
 #[inline]
 pub unsafe fn emulation_desc_init_internal(
@@ -559,7 +573,8 @@ pub fn emulation_desc_create() -> Result<sys::cublasLtEmulationDesc_t> {
 ///
 /// # Safety
 ///
-/// - `emulation_desc` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `emulation_desc` must be live and the caller's to give up. No other thread may be using it,
+///   and nothing may use it afterwards.
 #[doc(alias("cublasLtEmulationDescDestroy"))]
 #[inline]
 pub unsafe fn emulation_desc_destroy(emulation_desc: sys::cublasLtEmulationDesc_t) -> Result<()> {
@@ -579,7 +594,8 @@ pub unsafe fn emulation_desc_destroy(emulation_desc: sys::cublasLtEmulationDesc_
 ///
 /// # Safety
 ///
-/// - `emulation_desc` must be a live handle, or a special value that this call accepts.
+/// - `emulation_desc` must be a live handle.
+/// - No other thread may change `emulation_desc` during the call, or use what the call changes.
 /// - The bytes must be a value of the attribute's type, aligned for it. What a pointer among them
 ///   points to must stay valid until the work that uses the descriptor has finished.
 #[doc(alias("cublasLtEmulationDescSetAttribute"))]
@@ -613,7 +629,8 @@ pub unsafe fn emulation_desc_set_attribute(
 ///
 /// # Safety
 ///
-/// - `emulation_desc` must be a live handle, or a special value that this call accepts.
+/// - `emulation_desc` must be a live handle.
+/// - No other thread may change `emulation_desc` during the call, or use what the call changes.
 /// - The buffer must be aligned for the attribute's type.
 #[doc(alias("cublasLtEmulationDescGetAttribute"))]
 #[inline]
@@ -649,6 +666,7 @@ pub unsafe fn emulation_desc_get_attribute(
 /// # Safety
 ///
 /// - `pref` must point to `size` writable bytes, aligned to 8.
+/// - No other thread may change `pref` during the call, or use what the call changes.
 #[doc(alias("cublasLtMatmulPreferenceInit_internal"))]
 #[inline]
 pub unsafe fn matmul_preference_init_internal(
@@ -688,7 +706,8 @@ pub fn matmul_preference_create() -> Result<sys::cublasLtMatmulPreference_t> {
 ///
 /// # Safety
 ///
-/// - `pref` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `pref` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cublasLtMatmulPreferenceDestroy"))]
 #[inline]
 pub unsafe fn matmul_preference_destroy(pref: sys::cublasLtMatmulPreference_t) -> Result<()> {
@@ -708,7 +727,8 @@ pub unsafe fn matmul_preference_destroy(pref: sys::cublasLtMatmulPreference_t) -
 ///
 /// # Safety
 ///
-/// - `pref` must be a live handle, or a special value that this call accepts.
+/// - `pref` must be a live handle.
+/// - No other thread may change `pref` during the call, or use what the call changes.
 /// - The bytes must be a value of the attribute's type, aligned for it. What a pointer among them
 ///   points to must stay valid until the work that uses the descriptor has finished.
 #[doc(alias("cublasLtMatmulPreferenceSetAttribute"))]
@@ -742,7 +762,8 @@ pub unsafe fn matmul_preference_set_attribute(
 ///
 /// # Safety
 ///
-/// - `pref` must be a live handle, or a special value that this call accepts.
+/// - `pref` must be a live handle.
+/// - No other thread may change `pref` during the call, or use what the call changes.
 /// - The buffer must be aligned for the attribute's type.
 #[doc(alias("cublasLtMatmulPreferenceGetAttribute"))]
 #[inline]

@@ -13,29 +13,33 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `light_handle` must be a live handle, or a special value that this call accepts.
-/// - `compute_desc` must be a live handle, or a special value that this call accepts.
+/// - `light_handle` must be a live handle, or a live cuBLAS handle cast to its type.
+/// - `compute_desc` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `a` must point to device memory for all that its layout describes, with no conflicting use
 ///   until the stream has finished the work.
-/// - `adesc` must be a live handle, or a special value that this call accepts.
+/// - `adesc` must be a live handle.
 /// - `b` must point to device memory for all that its layout describes, with no conflicting use
 ///   until the stream has finished the work.
-/// - `bdesc` must be a live handle, or a special value that this call accepts.
+/// - `bdesc` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `c` must point to device memory for all that its layout describes, with no conflicting use
 ///   until the stream has finished the work.
-/// - `cdesc` must be a live handle, or a special value that this call accepts.
+/// - `cdesc` must be a live handle.
 /// - `d` must point to device memory for all that its layout describes, with no conflicting use
 ///   until the stream has finished the work.
-/// - `ddesc` must be a live handle, or a special value that this call accepts.
+/// - `ddesc` must be a live handle.
 /// - `workspace` must point to device memory for `workspaceSizeInBytes` bytes, aligned to 256, with
 ///   no conflicting use until the stream has finished the work.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may change `compute_desc`, `adesc`, `bdesc`, `cdesc` or `ddesc` during the
+///   call, or use what the call changes.
+/// - The device that `light_handle` was created on must be current, with the same context.
 /// - `alpha` and `beta` must have the scale type, and the place and length that the pointer mode of
 ///   `computeDesc` gives them. The pointers in the descriptors must be valid, and the algorithm
 ///   must come from this library.
@@ -94,24 +98,28 @@ pub unsafe fn matmul(
 ///
 /// # Safety
 ///
-/// - `light_handle` must be a live handle, or a special value that this call accepts.
-/// - `transform_desc` must be a live handle, or a special value that this call accepts.
+/// - `light_handle` must be a live handle, or a live cuBLAS handle cast to its type.
+/// - `transform_desc` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `a` must point to device memory for all that its layout describes, with no conflicting use
 ///   until the stream has finished the work.
-/// - `adesc` must be a live handle, or a special value that this call accepts.
+/// - `adesc` must be a live handle, or null if its matrix is.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `b` must point to device memory for all that its layout describes, with no conflicting use
 ///   until the stream has finished the work.
-/// - `bdesc` must be a live handle, or a special value that this call accepts.
+/// - `bdesc` must be a live handle, or null if its matrix is.
 /// - `c` must point to device memory for all that its layout describes, with no conflicting use
 ///   until the stream has finished the work.
-/// - `cdesc` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `cdesc` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may change `transform_desc`, `adesc`, `bdesc` or `cdesc` during the call, or
+///   use what the call changes.
+/// - The device that `light_handle` was created on must be current, with the same context.
 /// - `alpha` and `beta` must have the scale type, and the place and length that the pointer mode of
 ///   `transformDesc` gives them.
 #[doc(alias("cublasLtMatrixTransform"))]
@@ -159,13 +167,16 @@ pub unsafe fn matrix_transform(
 ///
 /// # Safety
 ///
-/// - `light_handle` must be a live handle, or a special value that this call accepts.
-/// - `operation_desc` must be a live handle, or a special value that this call accepts.
-/// - `adesc` must be a live handle, or a special value that this call accepts.
-/// - `bdesc` must be a live handle, or a special value that this call accepts.
-/// - `cdesc` must be a live handle, or a special value that this call accepts.
-/// - `ddesc` must be a live handle, or a special value that this call accepts.
-/// - `preference` must be a live handle, or a special value that this call accepts.
+/// - `light_handle` must be a live handle, or a live cuBLAS handle cast to its type.
+/// - `operation_desc` must be a live handle.
+/// - `adesc` must be a live handle.
+/// - `bdesc` must be a live handle.
+/// - `cdesc` must be a live handle.
+/// - `ddesc` must be a live handle.
+/// - `preference` must be a live handle.
+/// - No other thread may change `operation_desc`, `adesc`, `bdesc`, `cdesc`, `ddesc` or
+///   `preference` during the call, or use what the call changes.
+/// - The device that `light_handle` was created on must be current, with the same context.
 #[doc(alias("cublasLtMatmulAlgoGetHeuristic"))]
 #[inline]
 pub unsafe fn matmul_algo_get_heuristic(
@@ -209,14 +220,18 @@ pub unsafe fn matmul_algo_get_heuristic(
 ///
 /// # Safety
 ///
-/// - `light_handle` must be a live handle, or a special value that this call accepts.
-/// - `operation_desc` must be a live handle, or a special value that this call accepts.
-/// - `adesc` must be a live handle, or a special value that this call accepts.
-/// - `bdesc` must be a live handle, or a special value that this call accepts.
-/// - `cdesc` must be a live handle, or a special value that this call accepts.
-/// - `ddesc` must be a live handle, or a special value that this call accepts.
-/// - `preference` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `light_handle` must be a live handle, or a live cuBLAS handle cast to its type.
+/// - `operation_desc` must be a live handle.
+/// - `adesc` must be a live handle.
+/// - `bdesc` must be a live handle.
+/// - `cdesc` must be a live handle.
+/// - `ddesc` must be a live handle.
+/// - `preference` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may change `operation_desc`, `adesc`, `bdesc`, `cdesc`, `ddesc` or
+///   `preference` during the call, or use what the call changes.
+/// - The device that `light_handle` was created on must be current, with the same context.
 #[doc(alias("cublasLtMatmulAlgoGetHeuristicForStream"))]
 #[inline]
 pub unsafe fn matmul_algo_get_heuristic_for_stream(
@@ -265,7 +280,8 @@ pub unsafe fn matmul_algo_get_heuristic_for_stream(
 ///
 /// # Safety
 ///
-/// - `light_handle` must be a live handle, or a special value that this call accepts.
+/// - `light_handle` must be a live handle, or a live cuBLAS handle cast to its type.
+/// - The device that `light_handle` was created on must be current, with the same context.
 #[doc(alias("cublasLtMatmulAlgoGetIds"))]
 #[inline]
 pub unsafe fn matmul_algo_get_ids(
@@ -309,7 +325,8 @@ pub unsafe fn matmul_algo_get_ids(
 ///
 /// # Safety
 ///
-/// - `light_handle` must be a live handle, or a special value that this call accepts.
+/// - `light_handle` must be a live handle, or a live cuBLAS handle cast to its type.
+/// - The device that `light_handle` was created on must be current, with the same context.
 #[doc(alias("cublasLtMatmulAlgoInit"))]
 #[inline]
 pub unsafe fn matmul_algo_init(
@@ -351,12 +368,15 @@ pub unsafe fn matmul_algo_init(
 ///
 /// # Safety
 ///
-/// - `light_handle` must be a live handle, or a special value that this call accepts.
-/// - `operation_desc` must be a live handle, or a special value that this call accepts.
-/// - `adesc` must be a live handle, or a special value that this call accepts.
-/// - `bdesc` must be a live handle, or a special value that this call accepts.
-/// - `cdesc` must be a live handle, or a special value that this call accepts.
-/// - `ddesc` must be a live handle, or a special value that this call accepts.
+/// - `light_handle` must be a live handle, or a live cuBLAS handle cast to its type.
+/// - `operation_desc` must be a live handle.
+/// - `adesc` must be a live handle.
+/// - `bdesc` must be a live handle.
+/// - `cdesc` must be a live handle.
+/// - `ddesc` must be a live handle.
+/// - No other thread may change `operation_desc`, `adesc`, `bdesc`, `cdesc` or `ddesc` during the
+///   call, or use what the call changes.
+/// - The device that `light_handle` was created on must be current, with the same context.
 /// - The algorithm must come from this library.
 #[doc(alias("cublasLtMatmulAlgoCheck"))]
 #[inline]
@@ -397,13 +417,17 @@ pub unsafe fn matmul_algo_check(
 ///
 /// # Safety
 ///
-/// - `light_handle` must be a live handle, or a special value that this call accepts.
-/// - `operation_desc` must be a live handle, or a special value that this call accepts.
-/// - `adesc` must be a live handle, or a special value that this call accepts.
-/// - `bdesc` must be a live handle, or a special value that this call accepts.
-/// - `cdesc` must be a live handle, or a special value that this call accepts.
-/// - `ddesc` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `light_handle` must be a live handle, or a live cuBLAS handle cast to its type.
+/// - `operation_desc` must be a live handle.
+/// - `adesc` must be a live handle.
+/// - `bdesc` must be a live handle.
+/// - `cdesc` must be a live handle.
+/// - `ddesc` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may change `operation_desc`, `adesc`, `bdesc`, `cdesc` or `ddesc` during the
+///   call, or use what the call changes.
+/// - The device that `light_handle` was created on must be current, with the same context.
 /// - The algorithm must come from this library.
 #[doc(alias("cublasLtMatmulAlgoCheckForStream"))]
 #[inline]

@@ -61,3 +61,8 @@ pub(crate) fn latch() -> Option<Latch> {
         owner: Some(Library::Runtime),
     })
 }
+
+/// What looks into the latch without clearing it, if a success can set it too.
+pub(crate) fn peek() -> Option<fn() -> i32> {
+    None
+}

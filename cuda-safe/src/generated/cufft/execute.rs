@@ -13,11 +13,13 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `idata` must point to device memory for the plan's whole input, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
 /// - `odata` must point to device memory for the plan's whole output, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftExecC2C"))]
 #[inline]
 pub unsafe fn exec_c2c(
@@ -43,11 +45,13 @@ pub unsafe fn exec_c2c(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `idata` must point to device memory for the plan's whole input, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
 /// - `odata` must point to device memory for the plan's whole output, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftExecR2C"))]
 #[inline]
 pub unsafe fn exec_r2c(
@@ -70,11 +74,13 @@ pub unsafe fn exec_r2c(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `idata` must point to device memory for the plan's whole input, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
 /// - `odata` must point to device memory for the plan's whole output, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftExecC2R"))]
 #[inline]
 pub unsafe fn exec_c2r(
@@ -97,11 +103,13 @@ pub unsafe fn exec_c2r(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `idata` must point to device memory for the plan's whole input, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
 /// - `odata` must point to device memory for the plan's whole output, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftExecZ2Z"))]
 #[inline]
 pub unsafe fn exec_z2z(
@@ -127,11 +135,13 @@ pub unsafe fn exec_z2z(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `idata` must point to device memory for the plan's whole input, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
 /// - `odata` must point to device memory for the plan's whole output, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftExecD2Z"))]
 #[inline]
 pub unsafe fn exec_d2z(
@@ -154,11 +164,13 @@ pub unsafe fn exec_d2z(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `idata` must point to device memory for the plan's whole input, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
 /// - `odata` must point to device memory for the plan's whole output, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftExecZ2D"))]
 #[inline]
 pub unsafe fn exec_z2d(
@@ -181,11 +193,13 @@ pub unsafe fn exec_z2d(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `input` must point to device memory for the plan's whole input, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
 /// - `output` must point to device memory for the plan's whole output, aligned as a complex value,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtExec"))]
 #[inline]
 pub unsafe fn xt_exec(

@@ -13,7 +13,9 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftXtSetGPUs"))]
 #[inline]
 pub unsafe fn xt_set_gpus(handle: sys::cufftHandle, which_gpus: &[c_int]) -> Result<()> {
@@ -33,7 +35,9 @@ pub unsafe fn xt_set_gpus(handle: sys::cufftHandle, which_gpus: &[c_int]) -> Res
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtMalloc"))]
 #[inline]
 pub unsafe fn xt_malloc(
@@ -56,11 +60,13 @@ pub unsafe fn xt_malloc(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `dst_pointer` must be a live descriptor or writable host memory for all of the plan's data, as
 ///   the type of copy says.
 /// - `src_pointer` must be a live descriptor or host memory with all of the plan's data, as the
 ///   type of copy says.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtMemcpy"))]
 #[inline]
 pub unsafe fn xt_memcpy(
@@ -84,7 +90,8 @@ pub unsafe fn xt_memcpy(
 ///
 /// # Safety
 ///
-/// - `descriptor` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `descriptor` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cufftXtFree"))]
 #[inline]
 pub unsafe fn xt_free(descriptor: *mut sys::cudaLibXtDesc) -> Result<()> {
@@ -103,9 +110,11 @@ pub unsafe fn xt_free(descriptor: *mut sys::cudaLibXtDesc) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_area` must point to a device pointer for each of the plan's GPUs, to as many bytes as it
 ///   needs there whenever it runs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtSetWorkArea"))]
 #[inline]
 pub unsafe fn xt_set_work_area(plan: sys::cufftHandle, work_area: *mut *mut c_void) -> Result<()> {
@@ -124,9 +133,11 @@ pub unsafe fn xt_set_work_area(plan: sys::cufftHandle, work_area: *mut *mut c_vo
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `input` must be a live descriptor that `cufftXtMalloc` made for this plan.
 /// - `output` must be a live descriptor that `cufftXtMalloc` made for this plan.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtExecDescriptorC2C"))]
 #[inline]
 pub unsafe fn xt_exec_descriptor_c2c(
@@ -150,9 +161,11 @@ pub unsafe fn xt_exec_descriptor_c2c(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `input` must be a live descriptor that `cufftXtMalloc` made for this plan.
 /// - `output` must be a live descriptor that `cufftXtMalloc` made for this plan.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtExecDescriptorR2C"))]
 #[inline]
 pub unsafe fn xt_exec_descriptor_r2c(
@@ -175,9 +188,11 @@ pub unsafe fn xt_exec_descriptor_r2c(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `input` must be a live descriptor that `cufftXtMalloc` made for this plan.
 /// - `output` must be a live descriptor that `cufftXtMalloc` made for this plan.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtExecDescriptorC2R"))]
 #[inline]
 pub unsafe fn xt_exec_descriptor_c2r(
@@ -200,9 +215,11 @@ pub unsafe fn xt_exec_descriptor_c2r(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `input` must be a live descriptor that `cufftXtMalloc` made for this plan.
 /// - `output` must be a live descriptor that `cufftXtMalloc` made for this plan.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtExecDescriptorZ2Z"))]
 #[inline]
 pub unsafe fn xt_exec_descriptor_z2z(
@@ -226,9 +243,11 @@ pub unsafe fn xt_exec_descriptor_z2z(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `input` must be a live descriptor that `cufftXtMalloc` made for this plan.
 /// - `output` must be a live descriptor that `cufftXtMalloc` made for this plan.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtExecDescriptorD2Z"))]
 #[inline]
 pub unsafe fn xt_exec_descriptor_d2z(
@@ -251,9 +270,11 @@ pub unsafe fn xt_exec_descriptor_d2z(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `input` must be a live descriptor that `cufftXtMalloc` made for this plan.
 /// - `output` must be a live descriptor that `cufftXtMalloc` made for this plan.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtExecDescriptorZ2D"))]
 #[inline]
 pub unsafe fn xt_exec_descriptor_z2d(
@@ -276,9 +297,11 @@ pub unsafe fn xt_exec_descriptor_z2d(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `input` must be a live descriptor that `cufftXtMalloc` made for this plan.
 /// - `output` must be a live descriptor that `cufftXtMalloc` made for this plan.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtExecDescriptor"))]
 #[inline]
 pub unsafe fn xt_exec_descriptor(

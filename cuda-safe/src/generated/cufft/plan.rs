@@ -135,8 +135,10 @@ pub unsafe fn plan_many(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlan1d"))]
 #[inline]
 pub unsafe fn make_plan_1d(
@@ -166,8 +168,10 @@ pub unsafe fn make_plan_1d(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlan2d"))]
 #[inline]
 pub unsafe fn make_plan_2d(
@@ -197,8 +201,10 @@ pub unsafe fn make_plan_2d(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlan3d"))]
 #[inline]
 pub unsafe fn make_plan_3d(
@@ -231,8 +237,10 @@ pub unsafe fn make_plan_3d(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlanMany"))]
 #[inline]
 pub unsafe fn make_plan_many(
@@ -289,8 +297,10 @@ pub unsafe fn make_plan_many(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlanMany64"))]
 #[inline]
 pub unsafe fn make_plan_many64(
@@ -347,8 +357,10 @@ pub unsafe fn make_plan_many64(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftGetSizeMany64"))]
 #[inline]
 pub unsafe fn get_size_many64(
@@ -537,8 +549,10 @@ pub fn create() -> Result<sys::cufftHandle> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSize1d"))]
 #[inline]
 pub unsafe fn get_size_1d(
@@ -568,8 +582,10 @@ pub unsafe fn get_size_1d(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSize2d"))]
 #[inline]
 pub unsafe fn get_size_2d(
@@ -599,8 +615,10 @@ pub unsafe fn get_size_2d(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSize3d"))]
 #[inline]
 pub unsafe fn get_size_3d(
@@ -633,8 +651,10 @@ pub unsafe fn get_size_3d(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_area` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSizeMany"))]
 #[inline]
 pub unsafe fn get_size_many(
@@ -685,8 +705,10 @@ pub unsafe fn get_size_many(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSize"))]
 #[inline]
 pub unsafe fn get_size(handle: sys::cufftHandle, work_size: *mut usize) -> Result<()> {
@@ -705,9 +727,11 @@ pub unsafe fn get_size(handle: sys::cufftHandle, work_size: *mut usize) -> Resul
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_area` must point to device memory for as many bytes as the plan needs, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 /// - The work area must stay allocated, and unused by anything else, whenever the plan runs.
 #[doc(alias("cufftSetWorkArea"))]
 #[inline]
@@ -727,7 +751,9 @@ pub unsafe fn set_work_area(plan: sys::cufftHandle, work_area: DevicePtrMut<c_vo
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftSetAutoAllocation"))]
 #[inline]
 pub unsafe fn set_auto_allocation(plan: sys::cufftHandle, auto_allocate: bool) -> Result<()> {
@@ -746,8 +772,11 @@ pub unsafe fn set_auto_allocation(plan: sys::cufftHandle, auto_allocate: bool) -
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 /// - The stream must outlive its use by the plan.
 #[doc(alias("cufftSetStream"))]
 #[inline]
@@ -767,7 +796,9 @@ pub unsafe fn set_stream(plan: sys::cufftHandle, stream: sys::cudaStream_t) -> R
 ///
 /// # Safety
 ///
-/// - `plan` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `plan` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftDestroy"))]
 #[inline]
 pub unsafe fn destroy(plan: sys::cufftHandle) -> Result<()> {
@@ -818,7 +849,9 @@ pub fn get_property(type_: sys::libraryPropertyType) -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftSetPlanPropertyInt64"))]
 #[inline]
 pub unsafe fn set_plan_property_int64(
@@ -841,7 +874,9 @@ pub unsafe fn set_plan_property_int64(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftGetPlanPropertyInt64"))]
 #[inline]
 pub unsafe fn get_plan_property_int64(
@@ -866,7 +901,9 @@ pub unsafe fn get_plan_property_int64(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftResetPlanProperty"))]
 #[inline]
 pub unsafe fn reset_plan_property(
@@ -888,8 +925,10 @@ pub unsafe fn reset_plan_property(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `query_struct` must point to the writable struct that `queryType` calls for.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtQueryPlan"))]
 #[inline]
 pub unsafe fn xt_query_plan(
@@ -912,11 +951,13 @@ pub unsafe fn xt_query_plan(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `callback_routine` must point to the address of a device function of this type for each of the
 ///   plan's GPUs.
 /// - `caller_info` must be null, or point to a device pointer for each of the plan's GPUs that is
 ///   valid whenever the plan runs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtSetCallback"))]
 #[inline]
 pub unsafe fn xt_set_callback(
@@ -940,7 +981,9 @@ pub unsafe fn xt_set_callback(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtClearCallback"))]
 #[inline]
 pub unsafe fn xt_clear_callback(
@@ -962,7 +1005,9 @@ pub unsafe fn xt_clear_callback(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtSetCallbackSharedSize"))]
 #[inline]
 pub unsafe fn xt_set_callback_shared_size(
@@ -985,11 +1030,13 @@ pub unsafe fn xt_set_callback_shared_size(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `lto_callback_fatbin` must point to `lto_callback_fatbin_size` bytes of LTO-IR on the host,
 ///   which stay valid until the plan is made.
 /// - `caller_info` must be null, or point to a device pointer for each of the plan's GPUs that is
 ///   valid whenever the plan runs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 /// - The function must have the signature of its type of callback and be sound, and its name must
 ///   stay valid until the plan is made.
 #[doc(alias("cufftXtSetJITCallback"))]
@@ -1032,8 +1079,10 @@ pub unsafe fn xt_set_jit_callback(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtMakePlanMany"))]
 #[inline]
 pub unsafe fn xt_make_plan_many(
@@ -1094,8 +1143,10 @@ pub unsafe fn xt_make_plan_many(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtGetSizeMany"))]
 #[inline]
 pub unsafe fn xt_get_size_many(
@@ -1154,9 +1205,11 @@ pub unsafe fn xt_get_size_many(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must be null where the policy takes no size, or point to one size on the host for
 ///   each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtSetWorkAreaPolicy"))]
 #[inline]
 pub unsafe fn xt_set_work_area_policy(

@@ -58,3 +58,8 @@ pub(crate) fn uses_device() -> bool {
 pub(crate) fn latch() -> Option<Latch> {
     None
 }
+
+/// What looks into the latch without clearing it, if a success can set it too.
+pub(crate) fn peek() -> Option<fn() -> i32> {
+    None
+}

@@ -13,10 +13,12 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerate"))]
 #[inline]
 pub unsafe fn generate(
@@ -39,10 +41,12 @@ pub unsafe fn generate(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateLongLong"))]
 #[inline]
 pub unsafe fn generate_long_long(
@@ -65,10 +69,12 @@ pub unsafe fn generate_long_long(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateUniform"))]
 #[inline]
 pub unsafe fn generate_uniform(
@@ -91,10 +97,12 @@ pub unsafe fn generate_uniform(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateUniformDouble"))]
 #[inline]
 pub unsafe fn generate_uniform_double(
@@ -119,10 +127,12 @@ pub unsafe fn generate_uniform_double(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateNormal"))]
 #[inline]
 pub unsafe fn generate_normal(
@@ -149,10 +159,12 @@ pub unsafe fn generate_normal(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateNormalDouble"))]
 #[inline]
 pub unsafe fn generate_normal_double(
@@ -179,10 +191,12 @@ pub unsafe fn generate_normal_double(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateLogNormal"))]
 #[inline]
 pub unsafe fn generate_log_normal(
@@ -209,10 +223,12 @@ pub unsafe fn generate_log_normal(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateLogNormalDouble"))]
 #[inline]
 pub unsafe fn generate_log_normal_double(
@@ -257,8 +273,9 @@ pub fn create_poisson_distribution(lambda: f64) -> Result<sys::curandDiscreteDis
 ///
 /// # Safety
 ///
-/// - `discrete_distribution` must be live and the caller's to give up, and nothing may use it
-///   afterwards.
+/// - `discrete_distribution` must be live and the caller's to give up. No other thread may be using
+///   it, and nothing may use it afterwards.
+/// - The device that `discrete_distribution` was created on must be current, with the same context.
 #[doc(alias("curandDestroyDistribution"))]
 #[inline]
 pub unsafe fn destroy_distribution(
@@ -279,10 +296,12 @@ pub unsafe fn destroy_distribution(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGeneratePoisson"))]
 #[inline]
 pub unsafe fn generate_poisson(
@@ -308,10 +327,12 @@ pub unsafe fn generate_poisson(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGeneratePoissonMethod"))]
 #[inline]
 pub unsafe fn generate_poisson_method(
@@ -336,12 +357,16 @@ pub unsafe fn generate_poisson_method(
 /// Calls [`curandGenerateBinomial`](https://docs.nvidia.com/cuda/curand/group__HOST.html), since
 /// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
 ///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateBinomial"))]
 #[inline]
 pub unsafe fn generate_binomial(
@@ -366,12 +391,16 @@ pub unsafe fn generate_binomial(
 /// Calls [`curandGenerateBinomialMethod`](https://docs.nvidia.com/cuda/curand/group__HOST.html),
 /// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
 ///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
 /// - `output_ptr` must point to device memory for as many values as are asked for (host memory, if
 ///   the generator runs on the host), with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateBinomialMethod"))]
 #[inline]
 pub unsafe fn generate_binomial_method(

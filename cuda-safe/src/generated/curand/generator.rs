@@ -45,7 +45,9 @@ pub fn create_generator_host(rng_type: sys::curandRngType_t) -> Result<sys::cura
 ///
 /// # Safety
 ///
-/// - `generator` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `generator` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandDestroyGenerator"))]
 #[inline]
 pub unsafe fn destroy_generator(generator: sys::curandGenerator_t) -> Result<()> {
@@ -96,8 +98,11 @@ pub fn get_property(type_: sys::libraryPropertyType) -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 /// - The stream must outlive its use by the generator.
 #[doc(alias("curandSetStream"))]
 #[inline]
@@ -121,7 +126,9 @@ pub unsafe fn set_stream(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandSetPseudoRandomGeneratorSeed"))]
 #[inline]
 pub unsafe fn set_pseudo_random_generator_seed(
@@ -143,7 +150,9 @@ pub unsafe fn set_pseudo_random_generator_seed(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandSetGeneratorOffset"))]
 #[inline]
 pub unsafe fn set_generator_offset(
@@ -165,7 +174,9 @@ pub unsafe fn set_generator_offset(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandSetGeneratorOrdering"))]
 #[inline]
 pub unsafe fn set_generator_ordering(
@@ -188,7 +199,9 @@ pub unsafe fn set_generator_ordering(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandSetQuasiRandomGeneratorDimensions"))]
 #[inline]
 pub unsafe fn set_quasi_random_generator_dimensions(
@@ -210,7 +223,9 @@ pub unsafe fn set_quasi_random_generator_dimensions(
 ///
 /// # Safety
 ///
-/// - `generator` must be a live handle, or a special value that this call accepts.
+/// - `generator` must be a live handle.
+/// - No other thread may use `generator` during the call.
+/// - The device that `generator` was created on must be current, with the same context.
 #[doc(alias("curandGenerateSeeds"))]
 #[inline]
 pub unsafe fn generate_seeds(generator: sys::curandGenerator_t) -> Result<()> {

@@ -15,7 +15,7 @@ pub(crate) fn verdict(code: i32) -> Option<Verdict> {
         201 => Some(Verdict::AskDriver), // CURAND_STATUS_LAUNCH_FAILURE
         202 => Some(Verdict::AskDriver), // CURAND_STATUS_PREEXISTING_FAILURE
         203 => Some(Verdict::AskDriver), // CURAND_STATUS_INITIALIZATION_FAILED
-        204 => Some(Verdict::Is(Class::Unavailable)), // CURAND_STATUS_ARCH_MISMATCH
+        204 => Some(Verdict::Is(Class::Recoverable)), // CURAND_STATUS_ARCH_MISMATCH
         999 => Some(Verdict::AskDriver), // CURAND_STATUS_INTERNAL_ERROR
         _ => None,
     }
@@ -65,4 +65,9 @@ pub(crate) fn latch() -> Option<Latch> {
         ],
         owner: Some(Library::Runtime),
     })
+}
+
+/// What looks into the latch without clearing it, if a success can set it too.
+pub(crate) fn peek() -> Option<fn() -> i32> {
+    None
 }

@@ -41,15 +41,21 @@ pub fn get_version() -> Result<c_int> {
 /// Creates a context on the current device.
 ///
 /// Calls [`cusolverDnCreate`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 #[doc(alias("cusolverDnCreate"))]
 #[inline]
 pub fn create() -> Result<sys::cusolverDnHandle_t> {
     let mut handle: sys::cusolverDnHandle_t = core::ptr::null_mut();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCreate);
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cusolverDnCreate(&raw mut handle) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCreate));
     }
     Ok(handle)
 }
@@ -57,14 +63,17 @@ pub fn create() -> Result<sys::cusolverDnHandle_t> {
 /// Frees a context.
 ///
 /// Calls [`cusolverDnDestroy`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
 /// # Safety
 ///
-/// - `handle` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `handle` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDestroy"))]
 #[inline]
 pub unsafe fn destroy(handle: sys::cusolverDnHandle_t) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDestroy);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnDestroy(handle) };
     if status.0 != 0 {
@@ -76,12 +85,17 @@ pub unsafe fn destroy(handle: sys::cusolverDnHandle_t) -> Result<()> {
 /// Chooses the stream for later calls.
 ///
 /// Calls [`cusolverDnSetStream`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `stream_id` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `stream_id` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The stream must outlive its use by the handle.
 #[doc(alias("cusolverDnSetStream"))]
 #[inline]
@@ -89,10 +103,14 @@ pub unsafe fn set_stream(
     handle: sys::cusolverDnHandle_t,
     stream_id: sys::cudaStream_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSetStream);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnSetStream(handle, stream_id) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSetStream));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSetStream));
     }
     Ok(())
 }
@@ -100,19 +118,27 @@ pub unsafe fn set_stream(
 /// Returns the handle's stream.
 ///
 /// Calls [`cusolverDnGetStream`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnGetStream"))]
 #[inline]
 pub unsafe fn get_stream(handle: sys::cusolverDnHandle_t) -> Result<sys::cudaStream_t> {
     let mut stream_id: sys::cudaStream_t = core::ptr::null_mut();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnGetStream);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnGetStream(handle, &raw mut stream_id) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnGetStream));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnGetStream));
     }
     Ok(stream_id)
 }
@@ -120,21 +146,30 @@ pub unsafe fn get_stream(handle: sys::cusolverDnHandle_t) -> Result<sys::cudaStr
 /// Chooses whether results must repeat bit for bit.
 ///
 /// Calls [`cusolverDnSetDeterministicMode`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSetDeterministicMode"))]
 #[inline]
 pub unsafe fn set_deterministic_mode(
     handle: sys::cusolverDnHandle_t,
     mode: sys::cusolverDeterministicMode_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSetDeterministicMode);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnSetDeterministicMode(handle, mode) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSetDeterministicMode));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSetDeterministicMode));
     }
     Ok(())
 }
@@ -142,21 +177,30 @@ pub unsafe fn set_deterministic_mode(
 /// Tells whether results must repeat bit for bit.
 ///
 /// Calls [`cusolverDnGetDeterministicMode`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnGetDeterministicMode"))]
 #[inline]
 pub unsafe fn get_deterministic_mode(
     handle: sys::cusolverDnHandle_t,
 ) -> Result<sys::cusolverDeterministicMode_t> {
     let mut mode: sys::cusolverDeterministicMode_t = sys::cusolverDeterministicMode_t::default();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnGetDeterministicMode);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnGetDeterministicMode(handle, &raw mut mode) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnGetDeterministicMode));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnGetDeterministicMode));
     }
     Ok(mode)
 }
@@ -164,21 +208,29 @@ pub unsafe fn get_deterministic_mode(
 /// Chooses which arithmetic may be emulated.
 ///
 /// Calls [`cusolverDnSetMathMode`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSetMathMode"))]
 #[inline]
 pub unsafe fn set_math_mode(
     handle: sys::cusolverDnHandle_t,
     mode: sys::cusolverMathMode_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSetMathMode);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnSetMathMode(handle, mode) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSetMathMode));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSetMathMode));
     }
     Ok(())
 }
@@ -186,19 +238,27 @@ pub unsafe fn set_math_mode(
 /// Tells which arithmetic may be emulated.
 ///
 /// Calls [`cusolverDnGetMathMode`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnGetMathMode"))]
 #[inline]
 pub unsafe fn get_math_mode(handle: sys::cusolverDnHandle_t) -> Result<sys::cusolverMathMode_t> {
     let mut mode: sys::cusolverMathMode_t = sys::cusolverMathMode_t::default();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnGetMathMode);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnGetMathMode(handle, &raw mut mode) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnGetMathMode));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnGetMathMode));
     }
     Ok(mode)
 }
@@ -206,21 +266,30 @@ pub unsafe fn get_math_mode(handle: sys::cusolverDnHandle_t) -> Result<sys::cuso
 /// Chooses when floating-point arithmetic is emulated.
 ///
 /// Calls [`cusolverDnSetEmulationStrategy`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSetEmulationStrategy"))]
 #[inline]
 pub unsafe fn set_emulation_strategy(
     handle: sys::cusolverDnHandle_t,
     strategy: sys::cudaEmulationStrategy_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSetEmulationStrategy);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnSetEmulationStrategy(handle, strategy) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSetEmulationStrategy));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSetEmulationStrategy));
     }
     Ok(())
 }
@@ -228,21 +297,30 @@ pub unsafe fn set_emulation_strategy(
 /// Tells when floating-point arithmetic is emulated.
 ///
 /// Calls [`cusolverDnGetEmulationStrategy`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnGetEmulationStrategy"))]
 #[inline]
 pub unsafe fn get_emulation_strategy(
     handle: sys::cusolverDnHandle_t,
 ) -> Result<sys::cudaEmulationStrategy_t> {
     let mut strategy: sys::cudaEmulationStrategy_t = sys::cudaEmulationStrategy_t::default();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnGetEmulationStrategy);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnGetEmulationStrategy(handle, &raw mut strategy) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnGetEmulationStrategy));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnGetEmulationStrategy));
     }
     Ok(strategy)
 }
@@ -251,21 +329,29 @@ pub unsafe fn get_emulation_strategy(
 ///
 /// Calls
 /// [`cusolverDnSetFixedPointEmulationMantissaControl`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSetFixedPointEmulationMantissaControl"))]
 #[inline]
 pub unsafe fn set_fixed_point_emulation_mantissa_control(
     handle: sys::cusolverDnHandle_t,
     control: sys::cudaEmulationMantissaControl_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSetFixedPointEmulationMantissaControl);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnSetFixedPointEmulationMantissaControl(handle, control) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSetFixedPointEmulationMantissaControl));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSetFixedPointEmulationMantissaControl));
     }
     Ok(())
 }
@@ -274,23 +360,31 @@ pub unsafe fn set_fixed_point_emulation_mantissa_control(
 ///
 /// Calls
 /// [`cusolverDnGetFixedPointEmulationMantissaControl`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnGetFixedPointEmulationMantissaControl"))]
 #[inline]
 pub unsafe fn get_fixed_point_emulation_mantissa_control(
     handle: sys::cusolverDnHandle_t,
 ) -> Result<sys::cudaEmulationMantissaControl_t> {
     let mut control: sys::cudaEmulationMantissaControl_t = sys::cudaEmulationMantissaControl_t::default();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnGetFixedPointEmulationMantissaControl);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnGetFixedPointEmulationMantissaControl(handle, &raw mut control)
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnGetFixedPointEmulationMantissaControl));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnGetFixedPointEmulationMantissaControl));
     }
     Ok(control)
 }
@@ -299,23 +393,31 @@ pub unsafe fn get_fixed_point_emulation_mantissa_control(
 ///
 /// Calls
 /// [`cusolverDnSetFixedPointEmulationMaxMantissaBitCount`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSetFixedPointEmulationMaxMantissaBitCount"))]
 #[inline]
 pub unsafe fn set_fixed_point_emulation_max_mantissa_bit_count(
     handle: sys::cusolverDnHandle_t,
     mantissa_bit_count: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSetFixedPointEmulationMaxMantissaBitCount);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSetFixedPointEmulationMaxMantissaBitCount(handle, mantissa_bit_count)
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSetFixedPointEmulationMaxMantissaBitCount));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSetFixedPointEmulationMaxMantissaBitCount));
     }
     Ok(())
 }
@@ -324,17 +426,22 @@ pub unsafe fn set_fixed_point_emulation_max_mantissa_bit_count(
 ///
 /// Calls
 /// [`cusolverDnGetFixedPointEmulationMaxMantissaBitCount`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnGetFixedPointEmulationMaxMantissaBitCount"))]
 #[inline]
 pub unsafe fn get_fixed_point_emulation_max_mantissa_bit_count(
     handle: sys::cusolverDnHandle_t,
 ) -> Result<c_int> {
     let mut mantissa_bit_count: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnGetFixedPointEmulationMaxMantissaBitCount);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnGetFixedPointEmulationMaxMantissaBitCount(
@@ -345,6 +452,9 @@ pub unsafe fn get_fixed_point_emulation_max_mantissa_bit_count(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnGetFixedPointEmulationMaxMantissaBitCount));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnGetFixedPointEmulationMaxMantissaBitCount));
+    }
     Ok(mantissa_bit_count)
 }
 
@@ -352,23 +462,31 @@ pub unsafe fn get_fixed_point_emulation_max_mantissa_bit_count(
 ///
 /// Calls
 /// [`cusolverDnSetFixedPointEmulationMantissaBitOffset`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSetFixedPointEmulationMantissaBitOffset"))]
 #[inline]
 pub unsafe fn set_fixed_point_emulation_mantissa_bit_offset(
     handle: sys::cusolverDnHandle_t,
     mantissa_bit_offset: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSetFixedPointEmulationMantissaBitOffset);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSetFixedPointEmulationMantissaBitOffset(handle, mantissa_bit_offset)
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSetFixedPointEmulationMantissaBitOffset));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSetFixedPointEmulationMantissaBitOffset));
     }
     Ok(())
 }
@@ -377,23 +495,31 @@ pub unsafe fn set_fixed_point_emulation_mantissa_bit_offset(
 ///
 /// Calls
 /// [`cusolverDnGetFixedPointEmulationMantissaBitOffset`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnGetFixedPointEmulationMantissaBitOffset"))]
 #[inline]
 pub unsafe fn get_fixed_point_emulation_mantissa_bit_offset(
     handle: sys::cusolverDnHandle_t,
 ) -> Result<c_int> {
     let mut mantissa_bit_offset: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnGetFixedPointEmulationMantissaBitOffset);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnGetFixedPointEmulationMantissaBitOffset(handle, &raw mut mantissa_bit_offset)
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnGetFixedPointEmulationMantissaBitOffset));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnGetFixedPointEmulationMantissaBitOffset));
     }
     Ok(mantissa_bit_offset)
 }
@@ -402,21 +528,29 @@ pub unsafe fn get_fixed_point_emulation_mantissa_bit_offset(
 ///
 /// Calls
 /// [`cusolverDnSetEmulationSpecialValuesSupport`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSetEmulationSpecialValuesSupport"))]
 #[inline]
 pub unsafe fn set_emulation_special_values_support(
     handle: sys::cusolverDnHandle_t,
     mask: sys::cudaEmulationSpecialValuesSupport_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSetEmulationSpecialValuesSupport);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnSetEmulationSpecialValuesSupport(handle, mask) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSetEmulationSpecialValuesSupport));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSetEmulationSpecialValuesSupport));
     }
     Ok(())
 }
@@ -425,21 +559,29 @@ pub unsafe fn set_emulation_special_values_support(
 ///
 /// Calls
 /// [`cusolverDnGetEmulationSpecialValuesSupport`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnGetEmulationSpecialValuesSupport"))]
 #[inline]
 pub unsafe fn get_emulation_special_values_support(
     handle: sys::cusolverDnHandle_t,
 ) -> Result<sys::cudaEmulationSpecialValuesSupport_t> {
     let mut mask: sys::cudaEmulationSpecialValuesSupport_t = sys::cudaEmulationSpecialValuesSupport_t::default();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnGetEmulationSpecialValuesSupport);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnGetEmulationSpecialValuesSupport(handle, &raw mut mask) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnGetEmulationSpecialValuesSupport));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnGetEmulationSpecialValuesSupport));
     }
     Ok(mask)
 }
@@ -467,7 +609,8 @@ pub fn create_params() -> Result<sys::cusolverDnParams_t> {
 ///
 /// # Safety
 ///
-/// - `params` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `params` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cusolverDnDestroyParams"))]
 #[inline]
 pub unsafe fn destroy_params(params: sys::cusolverDnParams_t) -> Result<()> {
@@ -486,7 +629,8 @@ pub unsafe fn destroy_params(params: sys::cusolverDnParams_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may change `params` during the call, or use what the call changes.
 #[doc(alias("cusolverDnSetAdvOptions"))]
 #[inline]
 pub unsafe fn set_adv_options(
@@ -507,10 +651,13 @@ pub unsafe fn set_adv_options(
 /// Calls [`cusolverDnLoggerSetCallback`](https://docs.nvidia.com/cuda/cusolver/index.html), since
 /// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
 ///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
 /// # Safety
 ///
 /// - `callback` must be sound to call with the arguments that CUDA gives it, on any thread, for as
 ///   long as CUDA keeps it, and must not unwind.
+/// - No other thread may be inside cuSOLVER, since the log belongs to the whole process.
 #[doc(alias("cusolverDnLoggerSetCallback"))]
 #[inline]
 pub unsafe fn logger_set_callback(callback: sys::cusolverDnLoggerCallback_t) -> Result<()> {
@@ -527,9 +674,12 @@ pub unsafe fn logger_set_callback(callback: sys::cusolverDnLoggerCallback_t) -> 
 /// Calls [`cusolverDnLoggerSetFile`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
 /// 13.0 or earlier. Only if linked statically can a failure drain the latch.
 ///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
 /// # Safety
 ///
 /// - `file` must be a `FILE` that stays open for writing until the log goes elsewhere.
+/// - No other thread may be inside cuSOLVER, since the log belongs to the whole process.
 #[doc(alias("cusolverDnLoggerSetFile"))]
 #[inline]
 pub unsafe fn logger_set_file(file: *mut sys::FILE) -> Result<()> {
@@ -545,6 +695,8 @@ pub unsafe fn logger_set_file(file: *mut sys::FILE) -> Result<()> {
 ///
 /// Calls [`cusolverDnLoggerOpenFile`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
 /// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
 ///
 /// # Safety
 ///
@@ -564,6 +716,8 @@ pub unsafe fn logger_open_file(log_file: &CStr) -> Result<()> {
 ///
 /// Calls [`cusolverDnLoggerSetLevel`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
 /// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
 #[doc(alias("cusolverDnLoggerSetLevel"))]
 #[inline]
 pub fn logger_set_level(level: c_int) -> Result<()> {
@@ -579,6 +733,8 @@ pub fn logger_set_level(level: c_int) -> Result<()> {
 ///
 /// Calls [`cusolverDnLoggerSetMask`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
 /// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
 #[doc(alias("cusolverDnLoggerSetMask"))]
 #[inline]
 pub fn logger_set_mask(mask: c_int) -> Result<()> {
@@ -594,6 +750,8 @@ pub fn logger_set_mask(mask: c_int) -> Result<()> {
 ///
 /// Calls [`cusolverDnLoggerForceDisable`](https://docs.nvidia.com/cuda/cusolver/index.html), since
 /// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
 #[doc(alias("cusolverDnLoggerForceDisable"))]
 #[inline]
 pub fn logger_force_disable() -> Result<()> {

@@ -9,11 +9,13 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Returns the elements of workspace for a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnSsytrd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d` must point to device memory for what the solver will be given, with no conflicting use
@@ -22,6 +24,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsytrd_bufferSize"))]
 #[inline]
 pub unsafe fn ssytrd_buffer_size(
@@ -35,6 +39,7 @@ pub unsafe fn ssytrd_buffer_size(
     tau: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsytrd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsytrd_bufferSize(
@@ -52,17 +57,22 @@ pub unsafe fn ssytrd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsytrd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsytrd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnDsytrd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d` must point to device memory for what the solver will be given, with no conflicting use
@@ -71,6 +81,8 @@ pub unsafe fn ssytrd_buffer_size(
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsytrd_bufferSize"))]
 #[inline]
 pub unsafe fn dsytrd_buffer_size(
@@ -84,6 +96,7 @@ pub unsafe fn dsytrd_buffer_size(
     tau: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsytrd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsytrd_bufferSize(
@@ -101,17 +114,22 @@ pub unsafe fn dsytrd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsytrd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsytrd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnChetrd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d` must point to device memory for what the solver will be given, with no conflicting use
@@ -120,6 +138,8 @@ pub unsafe fn dsytrd_buffer_size(
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnChetrd_bufferSize"))]
 #[inline]
 pub unsafe fn chetrd_buffer_size(
@@ -133,6 +153,7 @@ pub unsafe fn chetrd_buffer_size(
     tau: DevicePtr<sys::cuComplex>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnChetrd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnChetrd_bufferSize(
@@ -150,17 +171,22 @@ pub unsafe fn chetrd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnChetrd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnChetrd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnZhetrd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d` must point to device memory for what the solver will be given, with no conflicting use
@@ -169,6 +195,8 @@ pub unsafe fn chetrd_buffer_size(
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZhetrd_bufferSize"))]
 #[inline]
 pub unsafe fn zhetrd_buffer_size(
@@ -182,6 +210,7 @@ pub unsafe fn zhetrd_buffer_size(
     tau: DevicePtr<sys::cuDoubleComplex>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZhetrd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZhetrd_bufferSize(
@@ -199,17 +228,22 @@ pub unsafe fn zhetrd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZhetrd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZhetrd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Reduces a symmetric or Hermitian matrix to tridiagonal form.
 ///
 /// Calls [`cusolverDnSsytrd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for the diagonal, with no conflicting use until the stream has
@@ -222,6 +256,8 @@ pub unsafe fn zhetrd_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsytrd"))]
 #[inline]
 pub unsafe fn ssytrd(
@@ -237,6 +273,7 @@ pub unsafe fn ssytrd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsytrd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsytrd(
@@ -256,17 +293,22 @@ pub unsafe fn ssytrd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsytrd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsytrd));
+    }
     Ok(())
 }
 
 /// Reduces a symmetric or Hermitian matrix to tridiagonal form.
 ///
 /// Calls [`cusolverDnDsytrd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for the diagonal, with no conflicting use until the stream has
@@ -279,6 +321,8 @@ pub unsafe fn ssytrd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsytrd"))]
 #[inline]
 pub unsafe fn dsytrd(
@@ -294,6 +338,7 @@ pub unsafe fn dsytrd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsytrd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsytrd(
@@ -313,17 +358,22 @@ pub unsafe fn dsytrd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsytrd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsytrd));
+    }
     Ok(())
 }
 
 /// Reduces a symmetric or Hermitian matrix to tridiagonal form.
 ///
 /// Calls [`cusolverDnChetrd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for the diagonal, with no conflicting use until the stream has
@@ -336,6 +386,8 @@ pub unsafe fn dsytrd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnChetrd"))]
 #[inline]
 pub unsafe fn chetrd(
@@ -351,6 +403,7 @@ pub unsafe fn chetrd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnChetrd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnChetrd(
@@ -370,17 +423,22 @@ pub unsafe fn chetrd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnChetrd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnChetrd));
+    }
     Ok(())
 }
 
 /// Reduces a symmetric or Hermitian matrix to tridiagonal form.
 ///
 /// Calls [`cusolverDnZhetrd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for the diagonal, with no conflicting use until the stream has
@@ -393,6 +451,8 @@ pub unsafe fn chetrd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZhetrd"))]
 #[inline]
 pub unsafe fn zhetrd(
@@ -408,6 +468,7 @@ pub unsafe fn zhetrd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZhetrd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZhetrd(
@@ -427,21 +488,28 @@ pub unsafe fn zhetrd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZhetrd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZhetrd));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for forming a tridiagonal reduction's Q.
 ///
 /// Calls [`cusolverDnSorgtr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSorgtr_bufferSize"))]
 #[inline]
 pub unsafe fn sorgtr_buffer_size(
@@ -453,6 +521,7 @@ pub unsafe fn sorgtr_buffer_size(
     tau: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSorgtr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSorgtr_bufferSize(
@@ -468,21 +537,28 @@ pub unsafe fn sorgtr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSorgtr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSorgtr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for forming a tridiagonal reduction's Q.
 ///
 /// Calls [`cusolverDnDorgtr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDorgtr_bufferSize"))]
 #[inline]
 pub unsafe fn dorgtr_buffer_size(
@@ -494,6 +570,7 @@ pub unsafe fn dorgtr_buffer_size(
     tau: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDorgtr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDorgtr_bufferSize(
@@ -509,21 +586,28 @@ pub unsafe fn dorgtr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDorgtr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDorgtr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for forming a tridiagonal reduction's Q.
 ///
 /// Calls [`cusolverDnCungtr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCungtr_bufferSize"))]
 #[inline]
 pub unsafe fn cungtr_buffer_size(
@@ -535,6 +619,7 @@ pub unsafe fn cungtr_buffer_size(
     tau: DevicePtr<sys::cuComplex>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCungtr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCungtr_bufferSize(
@@ -550,21 +635,28 @@ pub unsafe fn cungtr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCungtr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCungtr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for forming a tridiagonal reduction's Q.
 ///
 /// Calls [`cusolverDnZungtr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZungtr_bufferSize"))]
 #[inline]
 pub unsafe fn zungtr_buffer_size(
@@ -576,6 +668,7 @@ pub unsafe fn zungtr_buffer_size(
     tau: DevicePtr<sys::cuDoubleComplex>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZungtr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZungtr_bufferSize(
@@ -591,17 +684,22 @@ pub unsafe fn zungtr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZungtr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZungtr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Forms the Q of a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnSorgtr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -610,6 +708,8 @@ pub unsafe fn zungtr_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSorgtr"))]
 #[inline]
 pub unsafe fn sorgtr(
@@ -623,6 +723,7 @@ pub unsafe fn sorgtr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSorgtr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSorgtr(
@@ -640,17 +741,22 @@ pub unsafe fn sorgtr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSorgtr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSorgtr));
+    }
     Ok(())
 }
 
 /// Forms the Q of a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnDorgtr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -659,6 +765,8 @@ pub unsafe fn sorgtr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDorgtr"))]
 #[inline]
 pub unsafe fn dorgtr(
@@ -672,6 +780,7 @@ pub unsafe fn dorgtr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDorgtr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDorgtr(
@@ -689,17 +798,22 @@ pub unsafe fn dorgtr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDorgtr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDorgtr));
+    }
     Ok(())
 }
 
 /// Forms the Q of a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnCungtr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -708,6 +822,8 @@ pub unsafe fn dorgtr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCungtr"))]
 #[inline]
 pub unsafe fn cungtr(
@@ -721,6 +837,7 @@ pub unsafe fn cungtr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCungtr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCungtr(
@@ -738,17 +855,22 @@ pub unsafe fn cungtr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCungtr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCungtr));
+    }
     Ok(())
 }
 
 /// Forms the Q of a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnZungtr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -757,6 +879,8 @@ pub unsafe fn cungtr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZungtr"))]
 #[inline]
 pub unsafe fn zungtr(
@@ -770,6 +894,7 @@ pub unsafe fn zungtr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZungtr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZungtr(
@@ -787,23 +912,30 @@ pub unsafe fn zungtr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZungtr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZungtr));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for multiplying by a tridiagonal reduction's Q.
 ///
 /// Calls [`cusolverDnSormtr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `c` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSormtr_bufferSize"))]
 #[inline]
 pub unsafe fn sormtr_buffer_size(
@@ -820,6 +952,7 @@ pub unsafe fn sormtr_buffer_size(
     ldc: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSormtr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSormtr_bufferSize(
@@ -840,23 +973,30 @@ pub unsafe fn sormtr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSormtr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSormtr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for multiplying by a tridiagonal reduction's Q.
 ///
 /// Calls [`cusolverDnDormtr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `c` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDormtr_bufferSize"))]
 #[inline]
 pub unsafe fn dormtr_buffer_size(
@@ -873,6 +1013,7 @@ pub unsafe fn dormtr_buffer_size(
     ldc: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDormtr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDormtr_bufferSize(
@@ -893,23 +1034,30 @@ pub unsafe fn dormtr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDormtr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDormtr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for multiplying by a tridiagonal reduction's Q.
 ///
 /// Calls [`cusolverDnCunmtr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `c` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCunmtr_bufferSize"))]
 #[inline]
 pub unsafe fn cunmtr_buffer_size(
@@ -926,6 +1074,7 @@ pub unsafe fn cunmtr_buffer_size(
     ldc: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCunmtr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCunmtr_bufferSize(
@@ -946,23 +1095,30 @@ pub unsafe fn cunmtr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCunmtr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCunmtr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for multiplying by a tridiagonal reduction's Q.
 ///
 /// Calls [`cusolverDnZunmtr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `c` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZunmtr_bufferSize"))]
 #[inline]
 pub unsafe fn zunmtr_buffer_size(
@@ -979,6 +1135,7 @@ pub unsafe fn zunmtr_buffer_size(
     ldc: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZunmtr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZunmtr_bufferSize(
@@ -999,17 +1156,22 @@ pub unsafe fn zunmtr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZunmtr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZunmtr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Multiplies `C` by the Q of a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnSormtr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -1020,6 +1182,8 @@ pub unsafe fn zunmtr_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSormtr"))]
 #[inline]
 pub unsafe fn sormtr(
@@ -1038,6 +1202,7 @@ pub unsafe fn sormtr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSormtr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSormtr(
@@ -1060,17 +1225,22 @@ pub unsafe fn sormtr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSormtr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSormtr));
+    }
     Ok(())
 }
 
 /// Multiplies `C` by the Q of a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnDormtr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -1081,6 +1251,8 @@ pub unsafe fn sormtr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDormtr"))]
 #[inline]
 pub unsafe fn dormtr(
@@ -1099,6 +1271,7 @@ pub unsafe fn dormtr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDormtr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDormtr(
@@ -1121,17 +1294,22 @@ pub unsafe fn dormtr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDormtr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDormtr));
+    }
     Ok(())
 }
 
 /// Multiplies `C` by the Q of a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnCunmtr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -1142,6 +1320,8 @@ pub unsafe fn dormtr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCunmtr"))]
 #[inline]
 pub unsafe fn cunmtr(
@@ -1160,6 +1340,7 @@ pub unsafe fn cunmtr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCunmtr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCunmtr(
@@ -1182,17 +1363,22 @@ pub unsafe fn cunmtr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCunmtr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCunmtr));
+    }
     Ok(())
 }
 
 /// Multiplies `C` by the Q of a tridiagonal reduction.
 ///
 /// Calls [`cusolverDnZunmtr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -1203,6 +1389,8 @@ pub unsafe fn cunmtr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZunmtr"))]
 #[inline]
 pub unsafe fn zunmtr(
@@ -1221,6 +1409,7 @@ pub unsafe fn zunmtr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZunmtr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZunmtr(
@@ -1243,21 +1432,28 @@ pub unsafe fn zunmtr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZunmtr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZunmtr));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for an eigenproblem.
 ///
 /// Calls [`cusolverDnSsyevd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsyevd_bufferSize"))]
 #[inline]
 pub unsafe fn ssyevd_buffer_size(
@@ -1270,6 +1466,7 @@ pub unsafe fn ssyevd_buffer_size(
     w: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsyevd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsyevd_bufferSize(
@@ -1286,21 +1483,28 @@ pub unsafe fn ssyevd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsyevd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsyevd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for an eigenproblem.
 ///
 /// Calls [`cusolverDnDsyevd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsyevd_bufferSize"))]
 #[inline]
 pub unsafe fn dsyevd_buffer_size(
@@ -1313,6 +1517,7 @@ pub unsafe fn dsyevd_buffer_size(
     w: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsyevd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsyevd_bufferSize(
@@ -1329,21 +1534,28 @@ pub unsafe fn dsyevd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsyevd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsyevd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for an eigenproblem.
 ///
 /// Calls [`cusolverDnCheevd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCheevd_bufferSize"))]
 #[inline]
 pub unsafe fn cheevd_buffer_size(
@@ -1356,6 +1568,7 @@ pub unsafe fn cheevd_buffer_size(
     w: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCheevd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCheevd_bufferSize(
@@ -1372,21 +1585,28 @@ pub unsafe fn cheevd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCheevd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCheevd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for an eigenproblem.
 ///
 /// Calls [`cusolverDnZheevd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZheevd_bufferSize"))]
 #[inline]
 pub unsafe fn zheevd_buffer_size(
@@ -1399,6 +1619,7 @@ pub unsafe fn zheevd_buffer_size(
     w: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZheevd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZheevd_bufferSize(
@@ -1415,17 +1636,22 @@ pub unsafe fn zheevd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZheevd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZheevd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Solves a symmetric or Hermitian eigenproblem by divide and conquer.
 ///
 /// Calls [`cusolverDnSsyevd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -1434,6 +1660,8 @@ pub unsafe fn zheevd_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsyevd"))]
 #[inline]
 pub unsafe fn ssyevd(
@@ -1448,6 +1676,7 @@ pub unsafe fn ssyevd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsyevd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsyevd(
@@ -1466,17 +1695,22 @@ pub unsafe fn ssyevd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsyevd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsyevd));
+    }
     Ok(())
 }
 
 /// Solves a symmetric or Hermitian eigenproblem by divide and conquer.
 ///
 /// Calls [`cusolverDnDsyevd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -1485,6 +1719,8 @@ pub unsafe fn ssyevd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsyevd"))]
 #[inline]
 pub unsafe fn dsyevd(
@@ -1499,6 +1735,7 @@ pub unsafe fn dsyevd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsyevd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsyevd(
@@ -1517,17 +1754,22 @@ pub unsafe fn dsyevd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsyevd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsyevd));
+    }
     Ok(())
 }
 
 /// Solves a symmetric or Hermitian eigenproblem by divide and conquer.
 ///
 /// Calls [`cusolverDnCheevd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -1536,6 +1778,8 @@ pub unsafe fn dsyevd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCheevd"))]
 #[inline]
 pub unsafe fn cheevd(
@@ -1550,6 +1794,7 @@ pub unsafe fn cheevd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCheevd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCheevd(
@@ -1568,17 +1813,22 @@ pub unsafe fn cheevd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCheevd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCheevd));
+    }
     Ok(())
 }
 
 /// Solves a symmetric or Hermitian eigenproblem by divide and conquer.
 ///
 /// Calls [`cusolverDnZheevd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -1587,6 +1837,8 @@ pub unsafe fn cheevd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZheevd"))]
 #[inline]
 pub unsafe fn zheevd(
@@ -1601,6 +1853,7 @@ pub unsafe fn zheevd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZheevd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZheevd(
@@ -1619,21 +1872,28 @@ pub unsafe fn zheevd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZheevd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZheevd));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for a range of eigenvalues.
 ///
 /// Calls [`cusolverDnSsyevdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsyevdx_bufferSize"))]
 #[inline]
 pub unsafe fn ssyevdx_buffer_size(
@@ -1652,6 +1912,7 @@ pub unsafe fn ssyevdx_buffer_size(
     w: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsyevdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsyevdx_bufferSize(
@@ -1674,21 +1935,28 @@ pub unsafe fn ssyevdx_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsyevdx_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsyevdx_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a range of eigenvalues.
 ///
 /// Calls [`cusolverDnDsyevdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsyevdx_bufferSize"))]
 #[inline]
 pub unsafe fn dsyevdx_buffer_size(
@@ -1707,6 +1975,7 @@ pub unsafe fn dsyevdx_buffer_size(
     w: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsyevdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsyevdx_bufferSize(
@@ -1729,21 +1998,28 @@ pub unsafe fn dsyevdx_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsyevdx_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsyevdx_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a range of eigenvalues.
 ///
 /// Calls [`cusolverDnCheevdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCheevdx_bufferSize"))]
 #[inline]
 pub unsafe fn cheevdx_buffer_size(
@@ -1762,6 +2038,7 @@ pub unsafe fn cheevdx_buffer_size(
     w: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCheevdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCheevdx_bufferSize(
@@ -1784,21 +2061,28 @@ pub unsafe fn cheevdx_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCheevdx_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCheevdx_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a range of eigenvalues.
 ///
 /// Calls [`cusolverDnZheevdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZheevdx_bufferSize"))]
 #[inline]
 pub unsafe fn zheevdx_buffer_size(
@@ -1817,6 +2101,7 @@ pub unsafe fn zheevdx_buffer_size(
     w: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZheevdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZheevdx_bufferSize(
@@ -1839,17 +2124,22 @@ pub unsafe fn zheevdx_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZheevdx_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZheevdx_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Finds a range of eigenvalues, and returns how many there are.
 ///
 /// Calls [`cusolverDnSsyevdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -1858,6 +2148,8 @@ pub unsafe fn zheevdx_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsyevdx"))]
 #[inline]
 pub unsafe fn ssyevdx(
@@ -1878,6 +2170,7 @@ pub unsafe fn ssyevdx(
     info: DevicePtrMut<c_int>,
 ) -> Result<c_int> {
     let mut meig: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsyevdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsyevdx(
@@ -1902,17 +2195,22 @@ pub unsafe fn ssyevdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsyevdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsyevdx));
+    }
     Ok(meig)
 }
 
 /// Finds a range of eigenvalues, and returns how many there are.
 ///
 /// Calls [`cusolverDnDsyevdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -1921,6 +2219,8 @@ pub unsafe fn ssyevdx(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsyevdx"))]
 #[inline]
 pub unsafe fn dsyevdx(
@@ -1941,6 +2241,7 @@ pub unsafe fn dsyevdx(
     info: DevicePtrMut<c_int>,
 ) -> Result<c_int> {
     let mut meig: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsyevdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsyevdx(
@@ -1965,17 +2266,22 @@ pub unsafe fn dsyevdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsyevdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsyevdx));
+    }
     Ok(meig)
 }
 
 /// Finds a range of eigenvalues, and returns how many there are.
 ///
 /// Calls [`cusolverDnCheevdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -1984,6 +2290,8 @@ pub unsafe fn dsyevdx(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCheevdx"))]
 #[inline]
 pub unsafe fn cheevdx(
@@ -2004,6 +2312,7 @@ pub unsafe fn cheevdx(
     info: DevicePtrMut<c_int>,
 ) -> Result<c_int> {
     let mut meig: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCheevdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCheevdx(
@@ -2028,17 +2337,22 @@ pub unsafe fn cheevdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCheevdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCheevdx));
+    }
     Ok(meig)
 }
 
 /// Finds a range of eigenvalues, and returns how many there are.
 ///
 /// Calls [`cusolverDnZheevdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -2047,6 +2361,8 @@ pub unsafe fn cheevdx(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZheevdx"))]
 #[inline]
 pub unsafe fn zheevdx(
@@ -2067,6 +2383,7 @@ pub unsafe fn zheevdx(
     info: DevicePtrMut<c_int>,
 ) -> Result<c_int> {
     let mut meig: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZheevdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZheevdx(
@@ -2091,23 +2408,30 @@ pub unsafe fn zheevdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZheevdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZheevdx));
+    }
     Ok(meig)
 }
 
 /// Returns the elements of workspace for a range of generalised eigenvalues.
 ///
 /// Calls [`cusolverDnSsygvdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsygvdx_bufferSize"))]
 #[inline]
 pub unsafe fn ssygvdx_buffer_size(
@@ -2129,6 +2453,7 @@ pub unsafe fn ssygvdx_buffer_size(
     w: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsygvdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsygvdx_bufferSize(
@@ -2154,23 +2479,30 @@ pub unsafe fn ssygvdx_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsygvdx_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsygvdx_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a range of generalised eigenvalues.
 ///
 /// Calls [`cusolverDnDsygvdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsygvdx_bufferSize"))]
 #[inline]
 pub unsafe fn dsygvdx_buffer_size(
@@ -2192,6 +2524,7 @@ pub unsafe fn dsygvdx_buffer_size(
     w: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsygvdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsygvdx_bufferSize(
@@ -2217,23 +2550,30 @@ pub unsafe fn dsygvdx_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsygvdx_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsygvdx_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a range of generalised eigenvalues.
 ///
 /// Calls [`cusolverDnChegvdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnChegvdx_bufferSize"))]
 #[inline]
 pub unsafe fn chegvdx_buffer_size(
@@ -2255,6 +2595,7 @@ pub unsafe fn chegvdx_buffer_size(
     w: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnChegvdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnChegvdx_bufferSize(
@@ -2280,23 +2621,30 @@ pub unsafe fn chegvdx_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnChegvdx_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnChegvdx_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a range of generalised eigenvalues.
 ///
 /// Calls [`cusolverDnZhegvdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZhegvdx_bufferSize"))]
 #[inline]
 pub unsafe fn zhegvdx_buffer_size(
@@ -2318,6 +2666,7 @@ pub unsafe fn zhegvdx_buffer_size(
     w: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZhegvdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZhegvdx_bufferSize(
@@ -2343,17 +2692,22 @@ pub unsafe fn zhegvdx_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZhegvdx_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZhegvdx_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Finds a range of generalised eigenvalues, and returns how many there are.
 ///
 /// Calls [`cusolverDnSsygvdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2364,6 +2718,8 @@ pub unsafe fn zhegvdx_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsygvdx"))]
 #[inline]
 pub unsafe fn ssygvdx(
@@ -2387,6 +2743,7 @@ pub unsafe fn ssygvdx(
     info: DevicePtrMut<c_int>,
 ) -> Result<c_int> {
     let mut meig: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsygvdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsygvdx(
@@ -2414,17 +2771,22 @@ pub unsafe fn ssygvdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsygvdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsygvdx));
+    }
     Ok(meig)
 }
 
 /// Finds a range of generalised eigenvalues, and returns how many there are.
 ///
 /// Calls [`cusolverDnDsygvdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2435,6 +2797,8 @@ pub unsafe fn ssygvdx(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsygvdx"))]
 #[inline]
 pub unsafe fn dsygvdx(
@@ -2458,6 +2822,7 @@ pub unsafe fn dsygvdx(
     info: DevicePtrMut<c_int>,
 ) -> Result<c_int> {
     let mut meig: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsygvdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsygvdx(
@@ -2485,17 +2850,22 @@ pub unsafe fn dsygvdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsygvdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsygvdx));
+    }
     Ok(meig)
 }
 
 /// Finds a range of generalised eigenvalues, and returns how many there are.
 ///
 /// Calls [`cusolverDnChegvdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2506,6 +2876,8 @@ pub unsafe fn dsygvdx(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnChegvdx"))]
 #[inline]
 pub unsafe fn chegvdx(
@@ -2529,6 +2901,7 @@ pub unsafe fn chegvdx(
     info: DevicePtrMut<c_int>,
 ) -> Result<c_int> {
     let mut meig: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnChegvdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnChegvdx(
@@ -2556,17 +2929,22 @@ pub unsafe fn chegvdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnChegvdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnChegvdx));
+    }
     Ok(meig)
 }
 
 /// Finds a range of generalised eigenvalues, and returns how many there are.
 ///
 /// Calls [`cusolverDnZhegvdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2577,6 +2955,8 @@ pub unsafe fn chegvdx(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZhegvdx"))]
 #[inline]
 pub unsafe fn zhegvdx(
@@ -2600,6 +2980,7 @@ pub unsafe fn zhegvdx(
     info: DevicePtrMut<c_int>,
 ) -> Result<c_int> {
     let mut meig: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZhegvdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZhegvdx(
@@ -2627,23 +3008,30 @@ pub unsafe fn zhegvdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZhegvdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZhegvdx));
+    }
     Ok(meig)
 }
 
 /// Returns the elements of workspace for a generalised eigenproblem.
 ///
 /// Calls [`cusolverDnSsygvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsygvd_bufferSize"))]
 #[inline]
 pub unsafe fn ssygvd_buffer_size(
@@ -2659,6 +3047,7 @@ pub unsafe fn ssygvd_buffer_size(
     w: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsygvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsygvd_bufferSize(
@@ -2678,23 +3067,30 @@ pub unsafe fn ssygvd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsygvd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsygvd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a generalised eigenproblem.
 ///
 /// Calls [`cusolverDnDsygvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsygvd_bufferSize"))]
 #[inline]
 pub unsafe fn dsygvd_buffer_size(
@@ -2710,6 +3106,7 @@ pub unsafe fn dsygvd_buffer_size(
     w: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsygvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsygvd_bufferSize(
@@ -2729,23 +3126,30 @@ pub unsafe fn dsygvd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsygvd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsygvd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a generalised eigenproblem.
 ///
 /// Calls [`cusolverDnChegvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnChegvd_bufferSize"))]
 #[inline]
 pub unsafe fn chegvd_buffer_size(
@@ -2761,6 +3165,7 @@ pub unsafe fn chegvd_buffer_size(
     w: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnChegvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnChegvd_bufferSize(
@@ -2780,23 +3185,30 @@ pub unsafe fn chegvd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnChegvd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnChegvd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a generalised eigenproblem.
 ///
 /// Calls [`cusolverDnZhegvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZhegvd_bufferSize"))]
 #[inline]
 pub unsafe fn zhegvd_buffer_size(
@@ -2812,6 +3224,7 @@ pub unsafe fn zhegvd_buffer_size(
     w: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZhegvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZhegvd_bufferSize(
@@ -2831,17 +3244,22 @@ pub unsafe fn zhegvd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZhegvd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZhegvd_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Solves a generalised eigenproblem whose `B` is positive definite.
 ///
 /// Calls [`cusolverDnSsygvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2852,6 +3270,8 @@ pub unsafe fn zhegvd_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsygvd"))]
 #[inline]
 pub unsafe fn ssygvd(
@@ -2869,6 +3289,7 @@ pub unsafe fn ssygvd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsygvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsygvd(
@@ -2890,17 +3311,22 @@ pub unsafe fn ssygvd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsygvd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsygvd));
+    }
     Ok(())
 }
 
 /// Solves a generalised eigenproblem whose `B` is positive definite.
 ///
 /// Calls [`cusolverDnDsygvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2911,6 +3337,8 @@ pub unsafe fn ssygvd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsygvd"))]
 #[inline]
 pub unsafe fn dsygvd(
@@ -2928,6 +3356,7 @@ pub unsafe fn dsygvd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsygvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsygvd(
@@ -2949,17 +3378,22 @@ pub unsafe fn dsygvd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsygvd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsygvd));
+    }
     Ok(())
 }
 
 /// Solves a generalised eigenproblem whose `B` is positive definite.
 ///
 /// Calls [`cusolverDnChegvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2970,6 +3404,8 @@ pub unsafe fn dsygvd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnChegvd"))]
 #[inline]
 pub unsafe fn chegvd(
@@ -2987,6 +3423,7 @@ pub unsafe fn chegvd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnChegvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnChegvd(
@@ -3008,17 +3445,22 @@ pub unsafe fn chegvd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnChegvd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnChegvd));
+    }
     Ok(())
 }
 
 /// Solves a generalised eigenproblem whose `B` is positive definite.
 ///
 /// Calls [`cusolverDnZhegvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3029,6 +3471,8 @@ pub unsafe fn chegvd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZhegvd"))]
 #[inline]
 pub unsafe fn zhegvd(
@@ -3046,6 +3490,7 @@ pub unsafe fn zhegvd(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZhegvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZhegvd(
@@ -3067,26 +3512,33 @@ pub unsafe fn zhegvd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZhegvd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZhegvd));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a generalised eigenproblem.
 ///
 /// Calls [`cusolverDnXsygvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsygvd_bufferSize"))]
 #[inline]
 pub unsafe fn xsygvd_buffer_size(
@@ -3108,6 +3560,7 @@ pub unsafe fn xsygvd_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsygvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsygvd_bufferSize(
@@ -3133,18 +3586,23 @@ pub unsafe fn xsygvd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsygvd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsygvd_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Solves a generalised eigenproblem, in the given types.
 ///
 /// Calls [`cusolverDnXsygvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.2.
-/// Only if linked statically can a failure drain the latch.
+/// Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3157,6 +3615,9 @@ pub unsafe fn xsygvd_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXsygvd"))]
 #[inline]
@@ -3182,6 +3643,7 @@ pub unsafe fn xsygvd(
     workspace_in_bytes_on_host: usize,
     d_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsygvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsygvd(
@@ -3210,6 +3672,9 @@ pub unsafe fn xsygvd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsygvd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsygvd));
+    }
     Ok(())
 }
 
@@ -3217,20 +3682,24 @@ pub unsafe fn xsygvd(
 ///
 /// Calls
 /// [`cusolverDnXsygvStridedBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.5. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.5. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsygvStridedBatched_bufferSize"))]
 #[inline]
 pub unsafe fn xsygv_strided_batched_buffer_size(
@@ -3256,6 +3725,7 @@ pub unsafe fn xsygv_strided_batched_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsygvStridedBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsygvStridedBatched_bufferSize(
@@ -3285,18 +3755,23 @@ pub unsafe fn xsygv_strided_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsygvStridedBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsygvStridedBatched_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Solves the generalised eigenproblems of evenly spaced matrices.
 ///
 /// Calls [`cusolverDnXsygvStridedBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.5. Only if linked statically can a failure drain the latch.
+/// CUDA 13.5. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3309,6 +3784,9 @@ pub unsafe fn xsygv_strided_batched_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXsygvStridedBatched"))]
 #[inline]
@@ -3338,6 +3816,7 @@ pub unsafe fn xsygv_strided_batched(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsygvStridedBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsygvStridedBatched(
@@ -3370,20 +3849,24 @@ pub unsafe fn xsygv_strided_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsygvStridedBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsygvStridedBatched));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a range of generalised eigenvalues.
 ///
 /// Calls [`cusolverDnXsygvdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
@@ -3392,6 +3875,9 @@ pub unsafe fn xsygv_strided_batched(
 /// - `vu` must point to one real value on the host, in the matrix's precision.
 /// - `d_w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsygvdx_bufferSize"))]
 #[inline]
 pub unsafe fn xsygvdx_buffer_size(
@@ -3418,6 +3904,7 @@ pub unsafe fn xsygvdx_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsygvdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsygvdx_bufferSize(
@@ -3448,18 +3935,23 @@ pub unsafe fn xsygvdx_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsygvdx_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsygvdx_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Finds a range of generalised eigenvalues in the given types, and returns how many there are.
 ///
 /// Calls [`cusolverDnXsygvdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.2.
-/// Only if linked statically can a failure drain the latch.
+/// Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3474,6 +3966,9 @@ pub unsafe fn xsygvdx_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXsygvdx"))]
 #[inline]
@@ -3505,6 +4000,7 @@ pub unsafe fn xsygvdx(
     d_info: DevicePtrMut<c_int>,
 ) -> Result<i64> {
     let mut meig: i64 = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsygvdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsygvdx(
@@ -3539,6 +4035,9 @@ pub unsafe fn xsygvdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsygvdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsygvdx));
+    }
     Ok(meig)
 }
 
@@ -3565,7 +4064,8 @@ pub fn create_syevj_info() -> Result<sys::syevjInfo_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusolverDnDestroySyevjInfo"))]
 #[inline]
 pub unsafe fn destroy_syevj_info(info: sys::syevjInfo_t) -> Result<()> {
@@ -3584,7 +4084,8 @@ pub unsafe fn destroy_syevj_info(info: sys::syevjInfo_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `info` during the call.
 #[doc(alias("cusolverDnXsyevjSetTolerance"))]
 #[inline]
 pub unsafe fn xsyevj_set_tolerance(info: sys::syevjInfo_t, tolerance: f64) -> Result<()> {
@@ -3603,7 +4104,8 @@ pub unsafe fn xsyevj_set_tolerance(info: sys::syevjInfo_t, tolerance: f64) -> Re
 ///
 /// # Safety
 ///
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `info` during the call.
 #[doc(alias("cusolverDnXsyevjSetMaxSweeps"))]
 #[inline]
 pub unsafe fn xsyevj_set_max_sweeps(info: sys::syevjInfo_t, max_sweeps: c_int) -> Result<()> {
@@ -3622,7 +4124,8 @@ pub unsafe fn xsyevj_set_max_sweeps(info: sys::syevjInfo_t, max_sweeps: c_int) -
 ///
 /// # Safety
 ///
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `info` during the call.
 #[doc(alias("cusolverDnXsyevjSetSortEig"))]
 #[inline]
 pub unsafe fn xsyevj_set_sort_eig(info: sys::syevjInfo_t, sort_eig: bool) -> Result<()> {
@@ -3637,12 +4140,16 @@ pub unsafe fn xsyevj_set_sort_eig(info: sys::syevjInfo_t, sort_eig: bool) -> Res
 /// Returns the residual of the last solve.
 ///
 /// Calls [`cusolverDnXsyevjGetResidual`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsyevjGetResidual"))]
 #[inline]
 pub unsafe fn xsyevj_get_residual(
@@ -3650,10 +4157,14 @@ pub unsafe fn xsyevj_get_residual(
     info: sys::syevjInfo_t,
 ) -> Result<f64> {
     let mut residual: f64 = f64::default();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsyevjGetResidual);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnXsyevjGetResidual(handle, info, &raw mut residual) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsyevjGetResidual));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsyevjGetResidual));
     }
     Ok(residual)
 }
@@ -3661,12 +4172,16 @@ pub unsafe fn xsyevj_get_residual(
 /// Returns how many sweeps the last solve took.
 ///
 /// Calls [`cusolverDnXsyevjGetSweeps`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsyevjGetSweeps"))]
 #[inline]
 pub unsafe fn xsyevj_get_sweeps(
@@ -3674,10 +4189,14 @@ pub unsafe fn xsyevj_get_sweeps(
     info: sys::syevjInfo_t,
 ) -> Result<c_int> {
     let mut executed_sweeps: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsyevjGetSweeps);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnXsyevjGetSweeps(handle, info, &raw mut executed_sweeps) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsyevjGetSweeps));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsyevjGetSweeps));
     }
     Ok(executed_sweeps)
 }
@@ -3685,16 +4204,21 @@ pub unsafe fn xsyevj_get_sweeps(
 /// Returns the elements of workspace for the batched Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnSsyevjBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsyevjBatched_bufferSize"))]
 #[inline]
 pub unsafe fn ssyevj_batched_buffer_size(
@@ -3709,6 +4233,7 @@ pub unsafe fn ssyevj_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsyevjBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsyevjBatched_bufferSize(
@@ -3727,22 +4252,30 @@ pub unsafe fn ssyevj_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsyevjBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsyevjBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the batched Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnDsyevjBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsyevjBatched_bufferSize"))]
 #[inline]
 pub unsafe fn dsyevj_batched_buffer_size(
@@ -3757,6 +4290,7 @@ pub unsafe fn dsyevj_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsyevjBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsyevjBatched_bufferSize(
@@ -3775,22 +4309,30 @@ pub unsafe fn dsyevj_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsyevjBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsyevjBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the batched Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnCheevjBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCheevjBatched_bufferSize"))]
 #[inline]
 pub unsafe fn cheevj_batched_buffer_size(
@@ -3805,6 +4347,7 @@ pub unsafe fn cheevj_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCheevjBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCheevjBatched_bufferSize(
@@ -3823,22 +4366,30 @@ pub unsafe fn cheevj_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCheevjBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCheevjBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the batched Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnZheevjBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZheevjBatched_bufferSize"))]
 #[inline]
 pub unsafe fn zheevj_batched_buffer_size(
@@ -3853,6 +4404,7 @@ pub unsafe fn zheevj_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZheevjBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZheevjBatched_bufferSize(
@@ -3871,17 +4423,22 @@ pub unsafe fn zheevj_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZheevjBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZheevjBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Solves the eigenproblems of consecutive matrices by Jacobi rotations.
 ///
 /// Calls [`cusolverDnSsyevjBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -3890,7 +4447,9 @@ pub unsafe fn zheevj_batched_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsyevjBatched"))]
 #[inline]
 pub unsafe fn ssyevj_batched(
@@ -3907,6 +4466,7 @@ pub unsafe fn ssyevj_batched(
     params: sys::syevjInfo_t,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsyevjBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsyevjBatched(
@@ -3927,17 +4487,22 @@ pub unsafe fn ssyevj_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsyevjBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsyevjBatched));
+    }
     Ok(())
 }
 
 /// Solves the eigenproblems of consecutive matrices by Jacobi rotations.
 ///
 /// Calls [`cusolverDnDsyevjBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -3946,7 +4511,9 @@ pub unsafe fn ssyevj_batched(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsyevjBatched"))]
 #[inline]
 pub unsafe fn dsyevj_batched(
@@ -3963,6 +4530,7 @@ pub unsafe fn dsyevj_batched(
     params: sys::syevjInfo_t,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsyevjBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsyevjBatched(
@@ -3983,17 +4551,22 @@ pub unsafe fn dsyevj_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsyevjBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsyevjBatched));
+    }
     Ok(())
 }
 
 /// Solves the eigenproblems of consecutive matrices by Jacobi rotations.
 ///
 /// Calls [`cusolverDnCheevjBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -4002,7 +4575,9 @@ pub unsafe fn dsyevj_batched(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCheevjBatched"))]
 #[inline]
 pub unsafe fn cheevj_batched(
@@ -4019,6 +4594,7 @@ pub unsafe fn cheevj_batched(
     params: sys::syevjInfo_t,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCheevjBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCheevjBatched(
@@ -4039,17 +4615,22 @@ pub unsafe fn cheevj_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCheevjBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCheevjBatched));
+    }
     Ok(())
 }
 
 /// Solves the eigenproblems of consecutive matrices by Jacobi rotations.
 ///
 /// Calls [`cusolverDnZheevjBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -4058,7 +4639,9 @@ pub unsafe fn cheevj_batched(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZheevjBatched"))]
 #[inline]
 pub unsafe fn zheevj_batched(
@@ -4075,6 +4658,7 @@ pub unsafe fn zheevj_batched(
     params: sys::syevjInfo_t,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZheevjBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZheevjBatched(
@@ -4095,22 +4679,29 @@ pub unsafe fn zheevj_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZheevjBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZheevjBatched));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for the Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnSsyevj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsyevj_bufferSize"))]
 #[inline]
 pub unsafe fn ssyevj_buffer_size(
@@ -4124,6 +4715,7 @@ pub unsafe fn ssyevj_buffer_size(
     params: sys::syevjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsyevj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsyevj_bufferSize(
@@ -4141,22 +4733,29 @@ pub unsafe fn ssyevj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsyevj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsyevj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnDsyevj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsyevj_bufferSize"))]
 #[inline]
 pub unsafe fn dsyevj_buffer_size(
@@ -4170,6 +4769,7 @@ pub unsafe fn dsyevj_buffer_size(
     params: sys::syevjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsyevj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsyevj_bufferSize(
@@ -4187,22 +4787,29 @@ pub unsafe fn dsyevj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsyevj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsyevj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnCheevj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCheevj_bufferSize"))]
 #[inline]
 pub unsafe fn cheevj_buffer_size(
@@ -4216,6 +4823,7 @@ pub unsafe fn cheevj_buffer_size(
     params: sys::syevjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCheevj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCheevj_bufferSize(
@@ -4233,22 +4841,29 @@ pub unsafe fn cheevj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCheevj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCheevj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnZheevj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZheevj_bufferSize"))]
 #[inline]
 pub unsafe fn zheevj_buffer_size(
@@ -4262,6 +4877,7 @@ pub unsafe fn zheevj_buffer_size(
     params: sys::syevjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZheevj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZheevj_bufferSize(
@@ -4279,17 +4895,22 @@ pub unsafe fn zheevj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZheevj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZheevj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Solves a symmetric or Hermitian eigenproblem by Jacobi rotations.
 ///
 /// Calls [`cusolverDnSsyevj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -4298,7 +4919,9 @@ pub unsafe fn zheevj_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsyevj"))]
 #[inline]
 pub unsafe fn ssyevj(
@@ -4314,6 +4937,7 @@ pub unsafe fn ssyevj(
     info: DevicePtrMut<c_int>,
     params: sys::syevjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsyevj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsyevj(
@@ -4333,17 +4957,22 @@ pub unsafe fn ssyevj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsyevj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsyevj));
+    }
     Ok(())
 }
 
 /// Solves a symmetric or Hermitian eigenproblem by Jacobi rotations.
 ///
 /// Calls [`cusolverDnDsyevj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -4352,7 +4981,9 @@ pub unsafe fn ssyevj(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsyevj"))]
 #[inline]
 pub unsafe fn dsyevj(
@@ -4368,6 +4999,7 @@ pub unsafe fn dsyevj(
     info: DevicePtrMut<c_int>,
     params: sys::syevjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsyevj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsyevj(
@@ -4387,17 +5019,22 @@ pub unsafe fn dsyevj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsyevj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsyevj));
+    }
     Ok(())
 }
 
 /// Solves a symmetric or Hermitian eigenproblem by Jacobi rotations.
 ///
 /// Calls [`cusolverDnCheevj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -4406,7 +5043,9 @@ pub unsafe fn dsyevj(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCheevj"))]
 #[inline]
 pub unsafe fn cheevj(
@@ -4422,6 +5061,7 @@ pub unsafe fn cheevj(
     info: DevicePtrMut<c_int>,
     params: sys::syevjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCheevj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCheevj(
@@ -4441,17 +5081,22 @@ pub unsafe fn cheevj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCheevj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCheevj));
+    }
     Ok(())
 }
 
 /// Solves a symmetric or Hermitian eigenproblem by Jacobi rotations.
 ///
 /// Calls [`cusolverDnZheevj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -4460,7 +5105,9 @@ pub unsafe fn cheevj(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZheevj"))]
 #[inline]
 pub unsafe fn zheevj(
@@ -4476,6 +5123,7 @@ pub unsafe fn zheevj(
     info: DevicePtrMut<c_int>,
     params: sys::syevjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZheevj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZheevj(
@@ -4495,24 +5143,31 @@ pub unsafe fn zheevj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZheevj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZheevj));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for the generalised Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnSsygvj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsygvj_bufferSize"))]
 #[inline]
 pub unsafe fn ssygvj_buffer_size(
@@ -4529,6 +5184,7 @@ pub unsafe fn ssygvj_buffer_size(
     params: sys::syevjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsygvj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsygvj_bufferSize(
@@ -4549,24 +5205,31 @@ pub unsafe fn ssygvj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsygvj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsygvj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the generalised Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnDsygvj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsygvj_bufferSize"))]
 #[inline]
 pub unsafe fn dsygvj_buffer_size(
@@ -4583,6 +5246,7 @@ pub unsafe fn dsygvj_buffer_size(
     params: sys::syevjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsygvj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsygvj_bufferSize(
@@ -4603,24 +5267,31 @@ pub unsafe fn dsygvj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsygvj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsygvj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the generalised Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnChegvj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnChegvj_bufferSize"))]
 #[inline]
 pub unsafe fn chegvj_buffer_size(
@@ -4637,6 +5308,7 @@ pub unsafe fn chegvj_buffer_size(
     params: sys::syevjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnChegvj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnChegvj_bufferSize(
@@ -4657,24 +5329,31 @@ pub unsafe fn chegvj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnChegvj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnChegvj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the generalised Jacobi eigensolver.
 ///
 /// Calls [`cusolverDnZhegvj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZhegvj_bufferSize"))]
 #[inline]
 pub unsafe fn zhegvj_buffer_size(
@@ -4691,6 +5370,7 @@ pub unsafe fn zhegvj_buffer_size(
     params: sys::syevjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZhegvj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZhegvj_bufferSize(
@@ -4711,17 +5391,22 @@ pub unsafe fn zhegvj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZhegvj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZhegvj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Solves a generalised eigenproblem by Jacobi rotations.
 ///
 /// Calls [`cusolverDnSsygvj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -4732,7 +5417,9 @@ pub unsafe fn zhegvj_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsygvj"))]
 #[inline]
 pub unsafe fn ssygvj(
@@ -4751,6 +5438,7 @@ pub unsafe fn ssygvj(
     info: DevicePtrMut<c_int>,
     params: sys::syevjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsygvj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsygvj(
@@ -4773,17 +5461,22 @@ pub unsafe fn ssygvj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsygvj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsygvj));
+    }
     Ok(())
 }
 
 /// Solves a generalised eigenproblem by Jacobi rotations.
 ///
 /// Calls [`cusolverDnDsygvj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -4794,7 +5487,9 @@ pub unsafe fn ssygvj(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsygvj"))]
 #[inline]
 pub unsafe fn dsygvj(
@@ -4813,6 +5508,7 @@ pub unsafe fn dsygvj(
     info: DevicePtrMut<c_int>,
     params: sys::syevjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsygvj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsygvj(
@@ -4835,17 +5531,22 @@ pub unsafe fn dsygvj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsygvj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsygvj));
+    }
     Ok(())
 }
 
 /// Solves a generalised eigenproblem by Jacobi rotations.
 ///
 /// Calls [`cusolverDnChegvj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -4856,7 +5557,9 @@ pub unsafe fn dsygvj(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnChegvj"))]
 #[inline]
 pub unsafe fn chegvj(
@@ -4875,6 +5578,7 @@ pub unsafe fn chegvj(
     info: DevicePtrMut<c_int>,
     params: sys::syevjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnChegvj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnChegvj(
@@ -4897,17 +5601,22 @@ pub unsafe fn chegvj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnChegvj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnChegvj));
+    }
     Ok(())
 }
 
 /// Solves a generalised eigenproblem by Jacobi rotations.
 ///
 /// Calls [`cusolverDnZhegvj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -4918,7 +5627,9 @@ pub unsafe fn chegvj(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZhegvj"))]
 #[inline]
 pub unsafe fn zhegvj(
@@ -4937,6 +5648,7 @@ pub unsafe fn zhegvj(
     info: DevicePtrMut<c_int>,
     params: sys::syevjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZhegvj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZhegvj(
@@ -4959,24 +5671,31 @@ pub unsafe fn zhegvj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZhegvj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZhegvj));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for an eigenproblem.
 ///
 /// Calls [`cusolverDnXsyevd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsyevd_bufferSize"))]
 #[inline]
 pub unsafe fn xsyevd_buffer_size(
@@ -4994,6 +5713,7 @@ pub unsafe fn xsyevd_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsyevd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsyevd_bufferSize(
@@ -5015,18 +5735,23 @@ pub unsafe fn xsyevd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsyevd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsyevd_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Solves a symmetric or Hermitian eigenproblem, in the given types.
 ///
 /// Calls [`cusolverDnXsyevd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -5037,6 +5762,9 @@ pub unsafe fn xsyevd_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXsyevd"))]
 #[inline]
@@ -5058,6 +5786,7 @@ pub unsafe fn xsyevd(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsyevd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsyevd(
@@ -5082,26 +5811,33 @@ pub unsafe fn xsyevd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsyevd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsyevd));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a tridiagonal eigenproblem.
 ///
 /// Calls [`cusolverDnXstedc_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `d` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `e` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `z` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXstedc_bufferSize"))]
 #[inline]
 pub unsafe fn xstedc_buffer_size(
@@ -5119,6 +5855,7 @@ pub unsafe fn xstedc_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXstedc_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXstedc_bufferSize(
@@ -5140,18 +5877,23 @@ pub unsafe fn xstedc_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXstedc_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXstedc_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Solves a symmetric tridiagonal eigenproblem by divide and conquer.
 ///
 /// Calls [`cusolverDnXstedc`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.2.
-/// Only if linked statically can a failure drain the latch.
+/// Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `d` must point to device memory for the diagonal, with no conflicting use until the stream has
 ///   finished the work.
 /// - `e` must point to device memory for the diagonal next to the main one, with no conflicting use
@@ -5164,6 +5906,9 @@ pub unsafe fn xstedc_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXstedc"))]
 #[inline]
@@ -5185,6 +5930,7 @@ pub unsafe fn xstedc(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXstedc);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXstedc(
@@ -5209,24 +5955,32 @@ pub unsafe fn xstedc(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXstedc));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXstedc));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a batch of eigenproblems.
 ///
 /// Calls [`cusolverDnXsyevBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsyevBatched_bufferSize"))]
 #[inline]
 pub unsafe fn xsyev_batched_buffer_size(
@@ -5245,6 +5999,7 @@ pub unsafe fn xsyev_batched_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsyevBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsyevBatched_bufferSize(
@@ -5267,18 +6022,23 @@ pub unsafe fn xsyev_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsyevBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsyevBatched_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Solves the eigenproblems of consecutive symmetric or Hermitian matrices.
 ///
 /// Calls [`cusolverDnXsyevBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for room for all `n` eigenvalues of each matrix, with no
@@ -5289,6 +6049,9 @@ pub unsafe fn xsyev_batched_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXsyevBatched"))]
 #[inline]
@@ -5311,6 +6074,7 @@ pub unsafe fn xsyev_batched(
     info: DevicePtrMut<c_int>,
     batch_size: i64,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsyevBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsyevBatched(
@@ -5336,26 +6100,33 @@ pub unsafe fn xsyev_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsyevBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsyevBatched));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a range of eigenvalues.
 ///
 /// Calls [`cusolverDnXsyevdx_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `vl` must point to one real value on the host, in the matrix's precision.
 /// - `vu` must point to one real value on the host, in the matrix's precision.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsyevdx_bufferSize"))]
 #[inline]
 pub unsafe fn xsyevdx_buffer_size(
@@ -5379,6 +6150,7 @@ pub unsafe fn xsyevdx_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsyevdx_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsyevdx_bufferSize(
@@ -5405,6 +6177,9 @@ pub unsafe fn xsyevdx_buffer_size(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsyevdx_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsyevdx_bufferSize));
     }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }

@@ -9,12 +9,14 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Finds a range of eigenvalues in the given types, and returns how many there are.
 ///
 /// Calls [`cusolverDnXsyevdx`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `vl` must point to one real value on the host, in the matrix's precision.
@@ -27,6 +29,9 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXsyevdx"))]
 #[inline]
@@ -54,6 +59,7 @@ pub unsafe fn xsyevdx(
     info: DevicePtrMut<c_int>,
 ) -> Result<i64> {
     let mut meig64: i64 = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsyevdx);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsyevdx(
@@ -84,20 +90,24 @@ pub unsafe fn xsyevdx(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsyevdx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsyevdx));
+    }
     Ok(meig64)
 }
 
 /// Returns the bytes of device and host workspace for a general eigenproblem.
 ///
 /// Calls [`cusolverDnXgeev_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `w` must point to device memory for what the solver will be given, with no conflicting use
@@ -106,6 +116,9 @@ pub unsafe fn xsyevdx(
 ///   until the stream has finished the work.
 /// - `vr` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXgeev_bufferSize"))]
 #[inline]
 pub unsafe fn xgeev_buffer_size(
@@ -129,6 +142,7 @@ pub unsafe fn xgeev_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgeev_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgeev_bufferSize(
@@ -156,18 +170,23 @@ pub unsafe fn xgeev_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgeev_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgeev_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Solves the eigenproblem of a general square matrix.
 ///
 /// Calls [`cusolverDnXgeev`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `w` must point to device memory for `n` complex values, or `2 * n` real ones, with no
@@ -182,6 +201,9 @@ pub unsafe fn xgeev_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXgeev"))]
 #[inline]
@@ -209,6 +231,7 @@ pub unsafe fn xgeev(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgeev);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgeev(
@@ -238,6 +261,9 @@ pub unsafe fn xgeev(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgeev));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgeev));
     }
     Ok(())
 }

@@ -38,7 +38,9 @@ impl Handle {
     /// Creates a context on the current device.
     ///
     /// Calls [`cusolverDnCreate`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-    /// earlier. Only if linked statically can a failure drain the latch.
+    /// earlier. Only if linked statically can it set the latch, which is then drained.
+    ///
+    /// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
     pub fn new() -> Result<Self> {
         let raw = super::create()?;
         // SAFETY: the handle was just created, and nothing else has it.

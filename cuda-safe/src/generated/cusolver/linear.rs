@@ -9,13 +9,17 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Returns the elements of workspace for a Cholesky factorisation.
 ///
 /// Calls [`cusolverDnSpotrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSpotrf_bufferSize"))]
 #[inline]
 pub unsafe fn spotrf_buffer_size(
@@ -26,6 +30,7 @@ pub unsafe fn spotrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSpotrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSpotrf_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -33,19 +38,26 @@ pub unsafe fn spotrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSpotrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSpotrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a Cholesky factorisation.
 ///
 /// Calls [`cusolverDnDpotrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDpotrf_bufferSize"))]
 #[inline]
 pub unsafe fn dpotrf_buffer_size(
@@ -56,6 +68,7 @@ pub unsafe fn dpotrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDpotrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDpotrf_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -63,19 +76,26 @@ pub unsafe fn dpotrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDpotrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDpotrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a Cholesky factorisation.
 ///
 /// Calls [`cusolverDnCpotrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCpotrf_bufferSize"))]
 #[inline]
 pub unsafe fn cpotrf_buffer_size(
@@ -86,6 +106,7 @@ pub unsafe fn cpotrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCpotrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCpotrf_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -93,19 +114,26 @@ pub unsafe fn cpotrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCpotrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCpotrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a Cholesky factorisation.
 ///
 /// Calls [`cusolverDnZpotrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZpotrf_bufferSize"))]
 #[inline]
 pub unsafe fn zpotrf_buffer_size(
@@ -116,6 +144,7 @@ pub unsafe fn zpotrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZpotrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZpotrf_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -123,23 +152,30 @@ pub unsafe fn zpotrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZpotrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZpotrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Finds the Cholesky factor in place.
 ///
 /// Calls [`cusolverDnSpotrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `workspace` must point to device memory for as many elements as the size query reports, with
 ///   no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSpotrf"))]
 #[inline]
 pub unsafe fn spotrf(
@@ -152,6 +188,7 @@ pub unsafe fn spotrf(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSpotrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSpotrf(
@@ -168,23 +205,30 @@ pub unsafe fn spotrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSpotrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSpotrf));
+    }
     Ok(())
 }
 
 /// Finds the Cholesky factor in place.
 ///
 /// Calls [`cusolverDnDpotrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `workspace` must point to device memory for as many elements as the size query reports, with
 ///   no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDpotrf"))]
 #[inline]
 pub unsafe fn dpotrf(
@@ -197,6 +241,7 @@ pub unsafe fn dpotrf(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDpotrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDpotrf(
@@ -213,23 +258,30 @@ pub unsafe fn dpotrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDpotrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDpotrf));
+    }
     Ok(())
 }
 
 /// Finds the Cholesky factor in place.
 ///
 /// Calls [`cusolverDnCpotrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `workspace` must point to device memory for as many elements as the size query reports, with
 ///   no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCpotrf"))]
 #[inline]
 pub unsafe fn cpotrf(
@@ -242,6 +294,7 @@ pub unsafe fn cpotrf(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCpotrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCpotrf(
@@ -258,23 +311,30 @@ pub unsafe fn cpotrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCpotrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCpotrf));
+    }
     Ok(())
 }
 
 /// Finds the Cholesky factor in place.
 ///
 /// Calls [`cusolverDnZpotrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `workspace` must point to device memory for as many elements as the size query reports, with
 ///   no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZpotrf"))]
 #[inline]
 pub unsafe fn zpotrf(
@@ -287,6 +347,7 @@ pub unsafe fn zpotrf(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZpotrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZpotrf(
@@ -303,23 +364,30 @@ pub unsafe fn zpotrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZpotrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZpotrf));
+    }
     Ok(())
 }
 
 /// Solves a system from its Cholesky factor, overwriting `B`.
 ///
 /// Calls [`cusolverDnSpotrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSpotrs"))]
 #[inline]
 pub unsafe fn spotrs(
@@ -333,6 +401,7 @@ pub unsafe fn spotrs(
     ldb: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSpotrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSpotrs(
@@ -350,23 +419,30 @@ pub unsafe fn spotrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSpotrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSpotrs));
+    }
     Ok(())
 }
 
 /// Solves a system from its Cholesky factor, overwriting `B`.
 ///
 /// Calls [`cusolverDnDpotrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDpotrs"))]
 #[inline]
 pub unsafe fn dpotrs(
@@ -380,6 +456,7 @@ pub unsafe fn dpotrs(
     ldb: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDpotrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDpotrs(
@@ -397,23 +474,30 @@ pub unsafe fn dpotrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDpotrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDpotrs));
+    }
     Ok(())
 }
 
 /// Solves a system from its Cholesky factor, overwriting `B`.
 ///
 /// Calls [`cusolverDnCpotrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCpotrs"))]
 #[inline]
 pub unsafe fn cpotrs(
@@ -427,6 +511,7 @@ pub unsafe fn cpotrs(
     ldb: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCpotrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCpotrs(
@@ -444,23 +529,30 @@ pub unsafe fn cpotrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCpotrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCpotrs));
+    }
     Ok(())
 }
 
 /// Solves a system from its Cholesky factor, overwriting `B`.
 ///
 /// Calls [`cusolverDnZpotrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZpotrs"))]
 #[inline]
 pub unsafe fn zpotrs(
@@ -474,6 +566,7 @@ pub unsafe fn zpotrs(
     ldb: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZpotrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZpotrs(
@@ -491,21 +584,28 @@ pub unsafe fn zpotrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZpotrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZpotrs));
+    }
     Ok(())
 }
 
 /// Finds the Cholesky factor of each matrix in place.
 ///
 /// Calls [`cusolverDnSpotrfBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for `batchSize` device pointers to whole matrices, with
 ///   no conflicting use until the stream has finished the work.
 /// - `info_array` must point to device memory for an integer for each matrix, which tells whether
 ///   it succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSpotrfBatched"))]
 #[inline]
 pub unsafe fn spotrf_batched(
@@ -517,6 +617,7 @@ pub unsafe fn spotrf_batched(
     info_array: DevicePtrMut<c_int>,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSpotrfBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSpotrfBatched(
@@ -532,21 +633,28 @@ pub unsafe fn spotrf_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSpotrfBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSpotrfBatched));
+    }
     Ok(())
 }
 
 /// Finds the Cholesky factor of each matrix in place.
 ///
 /// Calls [`cusolverDnDpotrfBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for `batchSize` device pointers to whole matrices, with
 ///   no conflicting use until the stream has finished the work.
 /// - `info_array` must point to device memory for an integer for each matrix, which tells whether
 ///   it succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDpotrfBatched"))]
 #[inline]
 pub unsafe fn dpotrf_batched(
@@ -558,6 +666,7 @@ pub unsafe fn dpotrf_batched(
     info_array: DevicePtrMut<c_int>,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDpotrfBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDpotrfBatched(
@@ -573,21 +682,28 @@ pub unsafe fn dpotrf_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDpotrfBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDpotrfBatched));
+    }
     Ok(())
 }
 
 /// Finds the Cholesky factor of each matrix in place.
 ///
 /// Calls [`cusolverDnCpotrfBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for `batchSize` device pointers to whole matrices, with
 ///   no conflicting use until the stream has finished the work.
 /// - `info_array` must point to device memory for an integer for each matrix, which tells whether
 ///   it succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCpotrfBatched"))]
 #[inline]
 pub unsafe fn cpotrf_batched(
@@ -599,6 +715,7 @@ pub unsafe fn cpotrf_batched(
     info_array: DevicePtrMut<c_int>,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCpotrfBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCpotrfBatched(
@@ -614,21 +731,28 @@ pub unsafe fn cpotrf_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCpotrfBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCpotrfBatched));
+    }
     Ok(())
 }
 
 /// Finds the Cholesky factor of each matrix in place.
 ///
 /// Calls [`cusolverDnZpotrfBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `aarray` must point to device memory for `batchSize` device pointers to whole matrices, with
 ///   no conflicting use until the stream has finished the work.
 /// - `info_array` must point to device memory for an integer for each matrix, which tells whether
 ///   it succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZpotrfBatched"))]
 #[inline]
 pub unsafe fn zpotrf_batched(
@@ -640,6 +764,7 @@ pub unsafe fn zpotrf_batched(
     info_array: DevicePtrMut<c_int>,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZpotrfBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZpotrfBatched(
@@ -655,23 +780,30 @@ pub unsafe fn zpotrf_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZpotrfBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZpotrfBatched));
+    }
     Ok(())
 }
 
 /// Solves each system from its Cholesky factor, for one right-hand side.
 ///
 /// Calls [`cusolverDnSpotrsBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for `batchSize` device pointers to whole matrices, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for `batchSize` device pointers to `n` elements, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for one integer, with no conflicting use until the stream
 ///   has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSpotrsBatched"))]
 #[inline]
 pub unsafe fn spotrs_batched(
@@ -686,6 +818,7 @@ pub unsafe fn spotrs_batched(
     d_info: DevicePtrMut<c_int>,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSpotrsBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSpotrsBatched(
@@ -704,23 +837,30 @@ pub unsafe fn spotrs_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSpotrsBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSpotrsBatched));
+    }
     Ok(())
 }
 
 /// Solves each system from its Cholesky factor, for one right-hand side.
 ///
 /// Calls [`cusolverDnDpotrsBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for `batchSize` device pointers to whole matrices, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for `batchSize` device pointers to `n` elements, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for one integer, with no conflicting use until the stream
 ///   has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDpotrsBatched"))]
 #[inline]
 pub unsafe fn dpotrs_batched(
@@ -735,6 +875,7 @@ pub unsafe fn dpotrs_batched(
     d_info: DevicePtrMut<c_int>,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDpotrsBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDpotrsBatched(
@@ -753,23 +894,30 @@ pub unsafe fn dpotrs_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDpotrsBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDpotrsBatched));
+    }
     Ok(())
 }
 
 /// Solves each system from its Cholesky factor, for one right-hand side.
 ///
 /// Calls [`cusolverDnCpotrsBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for `batchSize` device pointers to whole matrices, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for `batchSize` device pointers to `n` elements, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for one integer, with no conflicting use until the stream
 ///   has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCpotrsBatched"))]
 #[inline]
 pub unsafe fn cpotrs_batched(
@@ -784,6 +932,7 @@ pub unsafe fn cpotrs_batched(
     d_info: DevicePtrMut<c_int>,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCpotrsBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCpotrsBatched(
@@ -802,23 +951,30 @@ pub unsafe fn cpotrs_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCpotrsBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCpotrsBatched));
+    }
     Ok(())
 }
 
 /// Solves each system from its Cholesky factor, for one right-hand side.
 ///
 /// Calls [`cusolverDnZpotrsBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for `batchSize` device pointers to whole matrices, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for `batchSize` device pointers to `n` elements, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for one integer, with no conflicting use until the stream
 ///   has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZpotrsBatched"))]
 #[inline]
 pub unsafe fn zpotrs_batched(
@@ -833,6 +989,7 @@ pub unsafe fn zpotrs_batched(
     d_info: DevicePtrMut<c_int>,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZpotrsBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZpotrsBatched(
@@ -851,19 +1008,26 @@ pub unsafe fn zpotrs_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZpotrsBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZpotrsBatched));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for inverting from a Cholesky factor.
 ///
 /// Calls [`cusolverDnSpotri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSpotri_bufferSize"))]
 #[inline]
 pub unsafe fn spotri_buffer_size(
@@ -874,6 +1038,7 @@ pub unsafe fn spotri_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSpotri_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSpotri_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -881,19 +1046,26 @@ pub unsafe fn spotri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSpotri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSpotri_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for inverting from a Cholesky factor.
 ///
 /// Calls [`cusolverDnDpotri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDpotri_bufferSize"))]
 #[inline]
 pub unsafe fn dpotri_buffer_size(
@@ -904,6 +1076,7 @@ pub unsafe fn dpotri_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDpotri_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDpotri_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -911,19 +1084,26 @@ pub unsafe fn dpotri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDpotri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDpotri_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for inverting from a Cholesky factor.
 ///
 /// Calls [`cusolverDnCpotri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCpotri_bufferSize"))]
 #[inline]
 pub unsafe fn cpotri_buffer_size(
@@ -934,6 +1114,7 @@ pub unsafe fn cpotri_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCpotri_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCpotri_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -941,19 +1122,26 @@ pub unsafe fn cpotri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCpotri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCpotri_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for inverting from a Cholesky factor.
 ///
 /// Calls [`cusolverDnZpotri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZpotri_bufferSize"))]
 #[inline]
 pub unsafe fn zpotri_buffer_size(
@@ -964,6 +1152,7 @@ pub unsafe fn zpotri_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZpotri_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZpotri_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -971,23 +1160,30 @@ pub unsafe fn zpotri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZpotri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZpotri_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Inverts a matrix from its Cholesky factor, in place.
 ///
 /// Calls [`cusolverDnSpotri`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSpotri"))]
 #[inline]
 pub unsafe fn spotri(
@@ -1000,6 +1196,7 @@ pub unsafe fn spotri(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSpotri);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSpotri(
@@ -1016,23 +1213,30 @@ pub unsafe fn spotri(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSpotri));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSpotri));
+    }
     Ok(())
 }
 
 /// Inverts a matrix from its Cholesky factor, in place.
 ///
 /// Calls [`cusolverDnDpotri`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDpotri"))]
 #[inline]
 pub unsafe fn dpotri(
@@ -1045,6 +1249,7 @@ pub unsafe fn dpotri(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDpotri);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDpotri(
@@ -1061,23 +1266,30 @@ pub unsafe fn dpotri(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDpotri));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDpotri));
+    }
     Ok(())
 }
 
 /// Inverts a matrix from its Cholesky factor, in place.
 ///
 /// Calls [`cusolverDnCpotri`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCpotri"))]
 #[inline]
 pub unsafe fn cpotri(
@@ -1090,6 +1302,7 @@ pub unsafe fn cpotri(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCpotri);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCpotri(
@@ -1106,23 +1319,30 @@ pub unsafe fn cpotri(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCpotri));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCpotri));
+    }
     Ok(())
 }
 
 /// Inverts a matrix from its Cholesky factor, in place.
 ///
 /// Calls [`cusolverDnZpotri`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZpotri"))]
 #[inline]
 pub unsafe fn zpotri(
@@ -1135,6 +1355,7 @@ pub unsafe fn zpotri(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZpotri);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZpotri(
@@ -1151,21 +1372,27 @@ pub unsafe fn zpotri(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZpotri));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZpotri));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a triangular inverse.
 ///
 /// Calls [`cusolverDnXtrtri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXtrtri_bufferSize"))]
 #[inline]
 pub unsafe fn xtrtri_buffer_size(
@@ -1179,6 +1406,7 @@ pub unsafe fn xtrtri_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXtrtri_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXtrtri_bufferSize(
@@ -1196,17 +1424,22 @@ pub unsafe fn xtrtri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXtrtri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXtrtri_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Inverts a triangular matrix in place.
 ///
 /// Calls [`cusolverDnXtrtri`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `buffer_on_device` must point to device memory for as many bytes as the size query reports,
@@ -1215,6 +1448,8 @@ pub unsafe fn xtrtri_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXtrtri"))]
 #[inline]
@@ -1232,6 +1467,7 @@ pub unsafe fn xtrtri(
     workspace_in_bytes_on_host: usize,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXtrtri);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXtrtri(
@@ -1252,19 +1488,26 @@ pub unsafe fn xtrtri(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXtrtri));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXtrtri));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for a triangular product.
 ///
 /// Calls [`cusolverDnSlauum_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSlauum_bufferSize"))]
 #[inline]
 pub unsafe fn slauum_buffer_size(
@@ -1275,6 +1518,7 @@ pub unsafe fn slauum_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSlauum_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSlauum_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -1282,19 +1526,26 @@ pub unsafe fn slauum_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSlauum_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSlauum_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a triangular product.
 ///
 /// Calls [`cusolverDnDlauum_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDlauum_bufferSize"))]
 #[inline]
 pub unsafe fn dlauum_buffer_size(
@@ -1305,6 +1556,7 @@ pub unsafe fn dlauum_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDlauum_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDlauum_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -1312,19 +1564,26 @@ pub unsafe fn dlauum_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDlauum_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDlauum_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a triangular product.
 ///
 /// Calls [`cusolverDnClauum_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnClauum_bufferSize"))]
 #[inline]
 pub unsafe fn clauum_buffer_size(
@@ -1335,6 +1594,7 @@ pub unsafe fn clauum_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnClauum_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnClauum_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -1342,19 +1602,26 @@ pub unsafe fn clauum_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnClauum_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnClauum_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a triangular product.
 ///
 /// Calls [`cusolverDnZlauum_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZlauum_bufferSize"))]
 #[inline]
 pub unsafe fn zlauum_buffer_size(
@@ -1365,6 +1632,7 @@ pub unsafe fn zlauum_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZlauum_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZlauum_bufferSize(handle, uplo, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -1372,23 +1640,30 @@ pub unsafe fn zlauum_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZlauum_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZlauum_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Multiplies a triangular matrix and its conjugate transpose in place.
 ///
 /// Calls [`cusolverDnSlauum`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSlauum"))]
 #[inline]
 pub unsafe fn slauum(
@@ -1401,6 +1676,7 @@ pub unsafe fn slauum(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSlauum);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSlauum(
@@ -1417,23 +1693,30 @@ pub unsafe fn slauum(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSlauum));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSlauum));
+    }
     Ok(())
 }
 
 /// Multiplies a triangular matrix and its conjugate transpose in place.
 ///
 /// Calls [`cusolverDnDlauum`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDlauum"))]
 #[inline]
 pub unsafe fn dlauum(
@@ -1446,6 +1729,7 @@ pub unsafe fn dlauum(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDlauum);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDlauum(
@@ -1462,23 +1746,30 @@ pub unsafe fn dlauum(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDlauum));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDlauum));
+    }
     Ok(())
 }
 
 /// Multiplies a triangular matrix and its conjugate transpose in place.
 ///
 /// Calls [`cusolverDnClauum`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnClauum"))]
 #[inline]
 pub unsafe fn clauum(
@@ -1491,6 +1782,7 @@ pub unsafe fn clauum(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnClauum);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnClauum(
@@ -1507,23 +1799,30 @@ pub unsafe fn clauum(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnClauum));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnClauum));
+    }
     Ok(())
 }
 
 /// Multiplies a triangular matrix and its conjugate transpose in place.
 ///
 /// Calls [`cusolverDnZlauum`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZlauum"))]
 #[inline]
 pub unsafe fn zlauum(
@@ -1536,6 +1835,7 @@ pub unsafe fn zlauum(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZlauum);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZlauum(
@@ -1552,19 +1852,26 @@ pub unsafe fn zlauum(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZlauum));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZlauum));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for an LU factorisation.
 ///
 /// Calls [`cusolverDnSgetrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgetrf_bufferSize"))]
 #[inline]
 pub unsafe fn sgetrf_buffer_size(
@@ -1575,6 +1882,7 @@ pub unsafe fn sgetrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgetrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgetrf_bufferSize(handle, m, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -1582,19 +1890,26 @@ pub unsafe fn sgetrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgetrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgetrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for an LU factorisation.
 ///
 /// Calls [`cusolverDnDgetrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgetrf_bufferSize"))]
 #[inline]
 pub unsafe fn dgetrf_buffer_size(
@@ -1605,6 +1920,7 @@ pub unsafe fn dgetrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgetrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgetrf_bufferSize(handle, m, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -1612,19 +1928,26 @@ pub unsafe fn dgetrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgetrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgetrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for an LU factorisation.
 ///
 /// Calls [`cusolverDnCgetrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgetrf_bufferSize"))]
 #[inline]
 pub unsafe fn cgetrf_buffer_size(
@@ -1635,6 +1958,7 @@ pub unsafe fn cgetrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgetrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgetrf_bufferSize(handle, m, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -1642,19 +1966,26 @@ pub unsafe fn cgetrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgetrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgetrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for an LU factorisation.
 ///
 /// Calls [`cusolverDnZgetrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgetrf_bufferSize"))]
 #[inline]
 pub unsafe fn zgetrf_buffer_size(
@@ -1665,6 +1996,7 @@ pub unsafe fn zgetrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgetrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgetrf_bufferSize(handle, m, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -1672,17 +2004,22 @@ pub unsafe fn zgetrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgetrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgetrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Finds the LU factors in place, without pivoting if the pivots are null.
 ///
 /// Calls [`cusolverDnSgetrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `workspace` must point to device memory for as many elements as the size query reports, with
@@ -1691,6 +2028,8 @@ pub unsafe fn zgetrf_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgetrf"))]
 #[inline]
 pub unsafe fn sgetrf(
@@ -1703,6 +2042,7 @@ pub unsafe fn sgetrf(
     dev_ipiv: DevicePtrMut<c_int>,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgetrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgetrf(
@@ -1719,17 +2059,22 @@ pub unsafe fn sgetrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgetrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgetrf));
+    }
     Ok(())
 }
 
 /// Finds the LU factors in place, without pivoting if the pivots are null.
 ///
 /// Calls [`cusolverDnDgetrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `workspace` must point to device memory for as many elements as the size query reports, with
@@ -1738,6 +2083,8 @@ pub unsafe fn sgetrf(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgetrf"))]
 #[inline]
 pub unsafe fn dgetrf(
@@ -1750,6 +2097,7 @@ pub unsafe fn dgetrf(
     dev_ipiv: DevicePtrMut<c_int>,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgetrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgetrf(
@@ -1766,17 +2114,22 @@ pub unsafe fn dgetrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgetrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgetrf));
+    }
     Ok(())
 }
 
 /// Finds the LU factors in place, without pivoting if the pivots are null.
 ///
 /// Calls [`cusolverDnCgetrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `workspace` must point to device memory for as many elements as the size query reports, with
@@ -1785,6 +2138,8 @@ pub unsafe fn dgetrf(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgetrf"))]
 #[inline]
 pub unsafe fn cgetrf(
@@ -1797,6 +2152,7 @@ pub unsafe fn cgetrf(
     dev_ipiv: DevicePtrMut<c_int>,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgetrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgetrf(
@@ -1813,17 +2169,22 @@ pub unsafe fn cgetrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgetrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgetrf));
+    }
     Ok(())
 }
 
 /// Finds the LU factors in place, without pivoting if the pivots are null.
 ///
 /// Calls [`cusolverDnZgetrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `workspace` must point to device memory for as many elements as the size query reports, with
@@ -1832,6 +2193,8 @@ pub unsafe fn cgetrf(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgetrf"))]
 #[inline]
 pub unsafe fn zgetrf(
@@ -1844,6 +2207,7 @@ pub unsafe fn zgetrf(
     dev_ipiv: DevicePtrMut<c_int>,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgetrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgetrf(
@@ -1860,21 +2224,28 @@ pub unsafe fn zgetrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgetrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgetrf));
+    }
     Ok(())
 }
 
 /// Exchanges rows as a list of pivots says.
 ///
 /// Calls [`cusolverDnSlaswp`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_ipiv` must point to device memory for the pivots up to `k2`, `incx` apart, each a row of
 ///   the matrix, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSlaswp"))]
 #[inline]
 pub unsafe fn slaswp(
@@ -1887,6 +2258,7 @@ pub unsafe fn slaswp(
     dev_ipiv: DevicePtr<c_int>,
     incx: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSlaswp);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSlaswp(handle, n, a.as_raw() as _, lda, k1, k2, dev_ipiv.as_raw() as _, incx)
@@ -1894,21 +2266,28 @@ pub unsafe fn slaswp(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSlaswp));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSlaswp));
+    }
     Ok(())
 }
 
 /// Exchanges rows as a list of pivots says.
 ///
 /// Calls [`cusolverDnDlaswp`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_ipiv` must point to device memory for the pivots up to `k2`, `incx` apart, each a row of
 ///   the matrix, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDlaswp"))]
 #[inline]
 pub unsafe fn dlaswp(
@@ -1921,6 +2300,7 @@ pub unsafe fn dlaswp(
     dev_ipiv: DevicePtr<c_int>,
     incx: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDlaswp);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDlaswp(handle, n, a.as_raw() as _, lda, k1, k2, dev_ipiv.as_raw() as _, incx)
@@ -1928,21 +2308,28 @@ pub unsafe fn dlaswp(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDlaswp));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDlaswp));
+    }
     Ok(())
 }
 
 /// Exchanges rows as a list of pivots says.
 ///
 /// Calls [`cusolverDnClaswp`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_ipiv` must point to device memory for the pivots up to `k2`, `incx` apart, each a row of
 ///   the matrix, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnClaswp"))]
 #[inline]
 pub unsafe fn claswp(
@@ -1955,6 +2342,7 @@ pub unsafe fn claswp(
     dev_ipiv: DevicePtr<c_int>,
     incx: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnClaswp);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnClaswp(handle, n, a.as_raw() as _, lda, k1, k2, dev_ipiv.as_raw() as _, incx)
@@ -1962,21 +2350,28 @@ pub unsafe fn claswp(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnClaswp));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnClaswp));
+    }
     Ok(())
 }
 
 /// Exchanges rows as a list of pivots says.
 ///
 /// Calls [`cusolverDnZlaswp`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_ipiv` must point to device memory for the pivots up to `k2`, `incx` apart, each a row of
 ///   the matrix, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZlaswp"))]
 #[inline]
 pub unsafe fn zlaswp(
@@ -1989,6 +2384,7 @@ pub unsafe fn zlaswp(
     dev_ipiv: DevicePtr<c_int>,
     incx: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZlaswp);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZlaswp(handle, n, a.as_raw() as _, lda, k1, k2, dev_ipiv.as_raw() as _, incx)
@@ -1996,25 +2392,32 @@ pub unsafe fn zlaswp(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZlaswp));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZlaswp));
+    }
     Ok(())
 }
 
 /// Solves a system from its LU factors, overwriting `B`.
 ///
 /// Calls [`cusolverDnSgetrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `dev_ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `dev_ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgetrs"))]
 #[inline]
 pub unsafe fn sgetrs(
@@ -2029,6 +2432,7 @@ pub unsafe fn sgetrs(
     ldb: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgetrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgetrs(
@@ -2047,25 +2451,32 @@ pub unsafe fn sgetrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgetrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgetrs));
+    }
     Ok(())
 }
 
 /// Solves a system from its LU factors, overwriting `B`.
 ///
 /// Calls [`cusolverDnDgetrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `dev_ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `dev_ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgetrs"))]
 #[inline]
 pub unsafe fn dgetrs(
@@ -2080,6 +2491,7 @@ pub unsafe fn dgetrs(
     ldb: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgetrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgetrs(
@@ -2098,25 +2510,32 @@ pub unsafe fn dgetrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgetrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgetrs));
+    }
     Ok(())
 }
 
 /// Solves a system from its LU factors, overwriting `B`.
 ///
 /// Calls [`cusolverDnCgetrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `dev_ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `dev_ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgetrs"))]
 #[inline]
 pub unsafe fn cgetrs(
@@ -2131,6 +2550,7 @@ pub unsafe fn cgetrs(
     ldb: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgetrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgetrs(
@@ -2149,25 +2569,32 @@ pub unsafe fn cgetrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgetrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgetrs));
+    }
     Ok(())
 }
 
 /// Solves a system from its LU factors, overwriting `B`.
 ///
 /// Calls [`cusolverDnZgetrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `dev_ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `dev_ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgetrs"))]
 #[inline]
 pub unsafe fn zgetrs(
@@ -2182,6 +2609,7 @@ pub unsafe fn zgetrs(
     ldb: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgetrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgetrs(
@@ -2200,19 +2628,26 @@ pub unsafe fn zgetrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgetrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgetrs));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for a QR factorisation.
 ///
 /// Calls [`cusolverDnSgeqrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgeqrf_bufferSize"))]
 #[inline]
 pub unsafe fn sgeqrf_buffer_size(
@@ -2223,6 +2658,7 @@ pub unsafe fn sgeqrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgeqrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgeqrf_bufferSize(handle, m, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -2230,19 +2666,26 @@ pub unsafe fn sgeqrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgeqrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgeqrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a QR factorisation.
 ///
 /// Calls [`cusolverDnDgeqrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgeqrf_bufferSize"))]
 #[inline]
 pub unsafe fn dgeqrf_buffer_size(
@@ -2253,6 +2696,7 @@ pub unsafe fn dgeqrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgeqrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgeqrf_bufferSize(handle, m, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -2260,19 +2704,26 @@ pub unsafe fn dgeqrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgeqrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgeqrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a QR factorisation.
 ///
 /// Calls [`cusolverDnCgeqrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgeqrf_bufferSize"))]
 #[inline]
 pub unsafe fn cgeqrf_buffer_size(
@@ -2283,6 +2734,7 @@ pub unsafe fn cgeqrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgeqrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgeqrf_bufferSize(handle, m, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -2290,19 +2742,26 @@ pub unsafe fn cgeqrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgeqrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgeqrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for a QR factorisation.
 ///
 /// Calls [`cusolverDnZgeqrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgeqrf_bufferSize"))]
 #[inline]
 pub unsafe fn zgeqrf_buffer_size(
@@ -2313,6 +2772,7 @@ pub unsafe fn zgeqrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgeqrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgeqrf_bufferSize(handle, m, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -2320,17 +2780,22 @@ pub unsafe fn zgeqrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgeqrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgeqrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Finds the QR factors in place, with Q as reflectors.
 ///
 /// Calls [`cusolverDnSgeqrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -2339,6 +2804,8 @@ pub unsafe fn zgeqrf_buffer_size(
 ///   no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgeqrf"))]
 #[inline]
 pub unsafe fn sgeqrf(
@@ -2352,6 +2819,7 @@ pub unsafe fn sgeqrf(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgeqrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgeqrf(
@@ -2369,17 +2837,22 @@ pub unsafe fn sgeqrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgeqrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgeqrf));
+    }
     Ok(())
 }
 
 /// Finds the QR factors in place, with Q as reflectors.
 ///
 /// Calls [`cusolverDnDgeqrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -2388,6 +2861,8 @@ pub unsafe fn sgeqrf(
 ///   no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgeqrf"))]
 #[inline]
 pub unsafe fn dgeqrf(
@@ -2401,6 +2876,7 @@ pub unsafe fn dgeqrf(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgeqrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgeqrf(
@@ -2418,17 +2894,22 @@ pub unsafe fn dgeqrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgeqrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgeqrf));
+    }
     Ok(())
 }
 
 /// Finds the QR factors in place, with Q as reflectors.
 ///
 /// Calls [`cusolverDnCgeqrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -2437,6 +2918,8 @@ pub unsafe fn dgeqrf(
 ///   no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgeqrf"))]
 #[inline]
 pub unsafe fn cgeqrf(
@@ -2450,6 +2933,7 @@ pub unsafe fn cgeqrf(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgeqrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgeqrf(
@@ -2467,17 +2951,22 @@ pub unsafe fn cgeqrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgeqrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgeqrf));
+    }
     Ok(())
 }
 
 /// Finds the QR factors in place, with Q as reflectors.
 ///
 /// Calls [`cusolverDnZgeqrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -2486,6 +2975,8 @@ pub unsafe fn cgeqrf(
 ///   no conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgeqrf"))]
 #[inline]
 pub unsafe fn zgeqrf(
@@ -2499,6 +2990,7 @@ pub unsafe fn zgeqrf(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgeqrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgeqrf(
@@ -2516,21 +3008,28 @@ pub unsafe fn zgeqrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgeqrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgeqrf));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for forming Q.
 ///
 /// Calls [`cusolverDnSorgqr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSorgqr_bufferSize"))]
 #[inline]
 pub unsafe fn sorgqr_buffer_size(
@@ -2543,6 +3042,7 @@ pub unsafe fn sorgqr_buffer_size(
     tau: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSorgqr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSorgqr_bufferSize(
@@ -2559,21 +3059,28 @@ pub unsafe fn sorgqr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSorgqr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSorgqr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for forming Q.
 ///
 /// Calls [`cusolverDnDorgqr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDorgqr_bufferSize"))]
 #[inline]
 pub unsafe fn dorgqr_buffer_size(
@@ -2586,6 +3093,7 @@ pub unsafe fn dorgqr_buffer_size(
     tau: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDorgqr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDorgqr_bufferSize(
@@ -2602,21 +3110,28 @@ pub unsafe fn dorgqr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDorgqr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDorgqr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for forming Q.
 ///
 /// Calls [`cusolverDnCungqr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCungqr_bufferSize"))]
 #[inline]
 pub unsafe fn cungqr_buffer_size(
@@ -2629,6 +3144,7 @@ pub unsafe fn cungqr_buffer_size(
     tau: DevicePtr<sys::cuComplex>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCungqr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCungqr_bufferSize(
@@ -2645,21 +3161,28 @@ pub unsafe fn cungqr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCungqr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCungqr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for forming Q.
 ///
 /// Calls [`cusolverDnZungqr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZungqr_bufferSize"))]
 #[inline]
 pub unsafe fn zungqr_buffer_size(
@@ -2672,6 +3195,7 @@ pub unsafe fn zungqr_buffer_size(
     tau: DevicePtr<sys::cuDoubleComplex>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZungqr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZungqr_bufferSize(
@@ -2688,17 +3212,22 @@ pub unsafe fn zungqr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZungqr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZungqr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Forms Q from the reflectors of a QR factorisation.
 ///
 /// Calls [`cusolverDnSorgqr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -2707,6 +3236,8 @@ pub unsafe fn zungqr_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSorgqr"))]
 #[inline]
 pub unsafe fn sorgqr(
@@ -2721,6 +3252,7 @@ pub unsafe fn sorgqr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSorgqr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSorgqr(
@@ -2739,17 +3271,22 @@ pub unsafe fn sorgqr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSorgqr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSorgqr));
+    }
     Ok(())
 }
 
 /// Forms Q from the reflectors of a QR factorisation.
 ///
 /// Calls [`cusolverDnDorgqr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -2758,6 +3295,8 @@ pub unsafe fn sorgqr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDorgqr"))]
 #[inline]
 pub unsafe fn dorgqr(
@@ -2772,6 +3311,7 @@ pub unsafe fn dorgqr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDorgqr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDorgqr(
@@ -2790,17 +3330,22 @@ pub unsafe fn dorgqr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDorgqr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDorgqr));
+    }
     Ok(())
 }
 
 /// Forms Q from the reflectors of a QR factorisation.
 ///
 /// Calls [`cusolverDnCungqr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -2809,6 +3354,8 @@ pub unsafe fn dorgqr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCungqr"))]
 #[inline]
 pub unsafe fn cungqr(
@@ -2823,6 +3370,7 @@ pub unsafe fn cungqr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCungqr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCungqr(
@@ -2841,17 +3389,22 @@ pub unsafe fn cungqr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCungqr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCungqr));
+    }
     Ok(())
 }
 
 /// Forms Q from the reflectors of a QR factorisation.
 ///
 /// Calls [`cusolverDnZungqr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -2860,6 +3413,8 @@ pub unsafe fn cungqr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZungqr"))]
 #[inline]
 pub unsafe fn zungqr(
@@ -2874,6 +3429,7 @@ pub unsafe fn zungqr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZungqr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZungqr(
@@ -2892,23 +3448,30 @@ pub unsafe fn zungqr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZungqr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZungqr));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for multiplying by Q.
 ///
 /// Calls [`cusolverDnSormqr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `c` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSormqr_bufferSize"))]
 #[inline]
 pub unsafe fn sormqr_buffer_size(
@@ -2925,6 +3488,7 @@ pub unsafe fn sormqr_buffer_size(
     ldc: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSormqr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSormqr_bufferSize(
@@ -2945,23 +3509,30 @@ pub unsafe fn sormqr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSormqr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSormqr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for multiplying by Q.
 ///
 /// Calls [`cusolverDnDormqr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `c` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDormqr_bufferSize"))]
 #[inline]
 pub unsafe fn dormqr_buffer_size(
@@ -2978,6 +3549,7 @@ pub unsafe fn dormqr_buffer_size(
     ldc: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDormqr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDormqr_bufferSize(
@@ -2998,23 +3570,30 @@ pub unsafe fn dormqr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDormqr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDormqr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for multiplying by Q.
 ///
 /// Calls [`cusolverDnCunmqr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `c` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCunmqr_bufferSize"))]
 #[inline]
 pub unsafe fn cunmqr_buffer_size(
@@ -3031,6 +3610,7 @@ pub unsafe fn cunmqr_buffer_size(
     ldc: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCunmqr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCunmqr_bufferSize(
@@ -3051,23 +3631,30 @@ pub unsafe fn cunmqr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCunmqr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCunmqr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for multiplying by Q.
 ///
 /// Calls [`cusolverDnZunmqr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `c` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZunmqr_bufferSize"))]
 #[inline]
 pub unsafe fn zunmqr_buffer_size(
@@ -3084,6 +3671,7 @@ pub unsafe fn zunmqr_buffer_size(
     ldc: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZunmqr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZunmqr_bufferSize(
@@ -3104,17 +3692,22 @@ pub unsafe fn zunmqr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZunmqr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZunmqr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Multiplies `C` by the Q of a QR factorisation.
 ///
 /// Calls [`cusolverDnSormqr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -3125,6 +3718,8 @@ pub unsafe fn zunmqr_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSormqr"))]
 #[inline]
 pub unsafe fn sormqr(
@@ -3143,6 +3738,7 @@ pub unsafe fn sormqr(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSormqr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSormqr(
@@ -3165,17 +3761,22 @@ pub unsafe fn sormqr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSormqr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSormqr));
+    }
     Ok(())
 }
 
 /// Multiplies `C` by the Q of a QR factorisation.
 ///
 /// Calls [`cusolverDnDormqr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -3186,6 +3787,8 @@ pub unsafe fn sormqr(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDormqr"))]
 #[inline]
 pub unsafe fn dormqr(
@@ -3204,6 +3807,7 @@ pub unsafe fn dormqr(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDormqr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDormqr(
@@ -3226,17 +3830,22 @@ pub unsafe fn dormqr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDormqr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDormqr));
+    }
     Ok(())
 }
 
 /// Multiplies `C` by the Q of a QR factorisation.
 ///
 /// Calls [`cusolverDnCunmqr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -3247,6 +3856,8 @@ pub unsafe fn dormqr(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCunmqr"))]
 #[inline]
 pub unsafe fn cunmqr(
@@ -3265,6 +3876,7 @@ pub unsafe fn cunmqr(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCunmqr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCunmqr(
@@ -3287,17 +3899,22 @@ pub unsafe fn cunmqr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCunmqr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCunmqr));
+    }
     Ok(())
 }
 
 /// Multiplies `C` by the Q of a QR factorisation.
 ///
 /// Calls [`cusolverDnZunmqr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -3308,6 +3925,8 @@ pub unsafe fn cunmqr(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZunmqr"))]
 #[inline]
 pub unsafe fn zunmqr(
@@ -3326,6 +3945,7 @@ pub unsafe fn zunmqr(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZunmqr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZunmqr(
@@ -3348,19 +3968,26 @@ pub unsafe fn zunmqr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZunmqr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZunmqr));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for an LDL factorisation.
 ///
 /// Calls [`cusolverDnSsytrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsytrf_bufferSize"))]
 #[inline]
 pub unsafe fn ssytrf_buffer_size(
@@ -3370,6 +3997,7 @@ pub unsafe fn ssytrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsytrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsytrf_bufferSize(handle, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -3377,19 +4005,26 @@ pub unsafe fn ssytrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsytrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsytrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for an LDL factorisation.
 ///
 /// Calls [`cusolverDnDsytrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsytrf_bufferSize"))]
 #[inline]
 pub unsafe fn dsytrf_buffer_size(
@@ -3399,6 +4034,7 @@ pub unsafe fn dsytrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsytrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsytrf_bufferSize(handle, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -3406,19 +4042,26 @@ pub unsafe fn dsytrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsytrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsytrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for an LDL factorisation.
 ///
 /// Calls [`cusolverDnCsytrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCsytrf_bufferSize"))]
 #[inline]
 pub unsafe fn csytrf_buffer_size(
@@ -3428,6 +4071,7 @@ pub unsafe fn csytrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCsytrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCsytrf_bufferSize(handle, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -3435,19 +4079,26 @@ pub unsafe fn csytrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCsytrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCsytrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for an LDL factorisation.
 ///
 /// Calls [`cusolverDnZsytrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZsytrf_bufferSize"))]
 #[inline]
 pub unsafe fn zsytrf_buffer_size(
@@ -3457,6 +4108,7 @@ pub unsafe fn zsytrf_buffer_size(
     lda: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZsytrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZsytrf_bufferSize(handle, n, a.as_raw() as _, lda, &raw mut lwork)
@@ -3464,17 +4116,22 @@ pub unsafe fn zsytrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZsytrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZsytrf_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Finds the LDL factors of a symmetric matrix in place.
 ///
 /// Calls [`cusolverDnSsytrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -3483,6 +4140,8 @@ pub unsafe fn zsytrf_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsytrf"))]
 #[inline]
 pub unsafe fn ssytrf(
@@ -3496,6 +4155,7 @@ pub unsafe fn ssytrf(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsytrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsytrf(
@@ -3513,17 +4173,22 @@ pub unsafe fn ssytrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsytrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsytrf));
+    }
     Ok(())
 }
 
 /// Finds the LDL factors of a symmetric matrix in place.
 ///
 /// Calls [`cusolverDnDsytrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -3532,6 +4197,8 @@ pub unsafe fn ssytrf(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsytrf"))]
 #[inline]
 pub unsafe fn dsytrf(
@@ -3545,6 +4212,7 @@ pub unsafe fn dsytrf(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsytrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsytrf(
@@ -3562,17 +4230,22 @@ pub unsafe fn dsytrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsytrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsytrf));
+    }
     Ok(())
 }
 
 /// Finds the LDL factors of a symmetric matrix in place.
 ///
 /// Calls [`cusolverDnCsytrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -3581,6 +4254,8 @@ pub unsafe fn dsytrf(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCsytrf"))]
 #[inline]
 pub unsafe fn csytrf(
@@ -3594,6 +4269,7 @@ pub unsafe fn csytrf(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCsytrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCsytrf(
@@ -3611,17 +4287,22 @@ pub unsafe fn csytrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCsytrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCsytrf));
+    }
     Ok(())
 }
 
 /// Finds the LDL factors of a symmetric matrix in place.
 ///
 /// Calls [`cusolverDnZsytrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -3630,6 +4311,8 @@ pub unsafe fn csytrf(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZsytrf"))]
 #[inline]
 pub unsafe fn zsytrf(
@@ -3643,6 +4326,7 @@ pub unsafe fn zsytrf(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZsytrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZsytrf(
@@ -3660,24 +4344,31 @@ pub unsafe fn zsytrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZsytrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZsytrf));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for an LDL factorisation.
 ///
 /// Calls [`cusolverDnXsytrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.4. Only if linked statically can a failure drain the latch.
+/// CUDA 13.4. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `ipiv` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsytrf_bufferSize"))]
 #[inline]
 pub unsafe fn xsytrf_buffer_size(
@@ -3693,6 +4384,7 @@ pub unsafe fn xsytrf_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsytrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsytrf_bufferSize(
@@ -3712,18 +4404,23 @@ pub unsafe fn xsytrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsytrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsytrf_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Finds the LDL factors of a symmetric or Hermitian matrix, in the given types.
 ///
 /// Calls [`cusolverDnXsytrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.4.
-/// Only if linked statically can a failure drain the latch.
+/// Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -3734,6 +4431,9 @@ pub unsafe fn xsytrf_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXsytrf"))]
 #[inline]
@@ -3753,6 +4453,7 @@ pub unsafe fn xsytrf(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsytrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsytrf(
@@ -3775,24 +4476,31 @@ pub unsafe fn xsytrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsytrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsytrf));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for an LDL factorisation.
 ///
 /// Calls [`cusolverDnXhetrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.4. Only if linked statically can a failure drain the latch.
+/// CUDA 13.4. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `ipiv` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXhetrf_bufferSize"))]
 #[inline]
 pub unsafe fn xhetrf_buffer_size(
@@ -3808,6 +4516,7 @@ pub unsafe fn xhetrf_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXhetrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXhetrf_bufferSize(
@@ -3827,18 +4536,23 @@ pub unsafe fn xhetrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXhetrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXhetrf_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Finds the LDL factors of a symmetric or Hermitian matrix, in the given types.
 ///
 /// Calls [`cusolverDnXhetrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.4.
-/// Only if linked statically can a failure drain the latch.
+/// Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -3849,6 +4563,9 @@ pub unsafe fn xhetrf_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXhetrf"))]
 #[inline]
@@ -3868,6 +4585,7 @@ pub unsafe fn xhetrf(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXhetrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXhetrf(
@@ -3890,25 +4608,31 @@ pub unsafe fn xhetrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXhetrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXhetrf));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for solving from LDL factors.
 ///
 /// Calls [`cusolverDnXsytrs_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `ipiv` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXsytrs_bufferSize"))]
 #[inline]
 pub unsafe fn xsytrs_buffer_size(
@@ -3926,6 +4650,7 @@ pub unsafe fn xsytrs_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsytrs_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsytrs_bufferSize(
@@ -3947,20 +4672,25 @@ pub unsafe fn xsytrs_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsytrs_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsytrs_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Solves a system from its LDL factors, overwriting `B`.
 ///
 /// Calls [`cusolverDnXsytrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
@@ -3970,6 +4700,8 @@ pub unsafe fn xsytrs_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXsytrs"))]
 #[inline]
@@ -3991,6 +4723,7 @@ pub unsafe fn xsytrs(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXsytrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXsytrs(
@@ -4015,26 +4748,33 @@ pub unsafe fn xsytrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXsytrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXsytrs));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for solving from LDL factors.
 ///
 /// Calls [`cusolverDnXhetrs_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.4. Only if linked statically can a failure drain the latch.
+/// CUDA 13.4. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `ipiv` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXhetrs_bufferSize"))]
 #[inline]
 pub unsafe fn xhetrs_buffer_size(
@@ -4053,6 +4793,7 @@ pub unsafe fn xhetrs_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXhetrs_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXhetrs_bufferSize(
@@ -4075,21 +4816,26 @@ pub unsafe fn xhetrs_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXhetrs_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXhetrs_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Solves a system from its LDL factors, overwriting `B`.
 ///
 /// Calls [`cusolverDnXhetrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.4.
-/// Only if linked statically can a failure drain the latch.
+/// Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
@@ -4099,6 +4845,9 @@ pub unsafe fn xhetrs_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXhetrs"))]
 #[inline]
@@ -4121,6 +4870,7 @@ pub unsafe fn xhetrs(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXhetrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXhetrs(
@@ -4146,21 +4896,28 @@ pub unsafe fn xhetrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXhetrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXhetrs));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for inverting from LDL factors.
 ///
 /// Calls [`cusolverDnSsytri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `ipiv` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsytri_bufferSize"))]
 #[inline]
 pub unsafe fn ssytri_buffer_size(
@@ -4172,6 +4929,7 @@ pub unsafe fn ssytri_buffer_size(
     ipiv: DevicePtr<c_int>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsytri_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsytri_bufferSize(
@@ -4187,21 +4945,28 @@ pub unsafe fn ssytri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsytri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsytri_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for inverting from LDL factors.
 ///
 /// Calls [`cusolverDnDsytri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `ipiv` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsytri_bufferSize"))]
 #[inline]
 pub unsafe fn dsytri_buffer_size(
@@ -4213,6 +4978,7 @@ pub unsafe fn dsytri_buffer_size(
     ipiv: DevicePtr<c_int>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsytri_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsytri_bufferSize(
@@ -4228,21 +4994,28 @@ pub unsafe fn dsytri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsytri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsytri_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for inverting from LDL factors.
 ///
 /// Calls [`cusolverDnCsytri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `ipiv` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCsytri_bufferSize"))]
 #[inline]
 pub unsafe fn csytri_buffer_size(
@@ -4254,6 +5027,7 @@ pub unsafe fn csytri_buffer_size(
     ipiv: DevicePtr<c_int>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCsytri_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCsytri_bufferSize(
@@ -4269,21 +5043,28 @@ pub unsafe fn csytri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCsytri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCsytri_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for inverting from LDL factors.
 ///
 /// Calls [`cusolverDnZsytri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `ipiv` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZsytri_bufferSize"))]
 #[inline]
 pub unsafe fn zsytri_buffer_size(
@@ -4295,6 +5076,7 @@ pub unsafe fn zsytri_buffer_size(
     ipiv: DevicePtr<c_int>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZsytri_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZsytri_bufferSize(
@@ -4310,25 +5092,32 @@ pub unsafe fn zsytri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZsytri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZsytri_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Inverts a symmetric matrix from its LDL factors, in place.
 ///
 /// Calls [`cusolverDnSsytri`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSsytri"))]
 #[inline]
 pub unsafe fn ssytri(
@@ -4342,6 +5131,7 @@ pub unsafe fn ssytri(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSsytri);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSsytri(
@@ -4359,25 +5149,32 @@ pub unsafe fn ssytri(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSsytri));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSsytri));
+    }
     Ok(())
 }
 
 /// Inverts a symmetric matrix from its LDL factors, in place.
 ///
 /// Calls [`cusolverDnDsytri`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDsytri"))]
 #[inline]
 pub unsafe fn dsytri(
@@ -4391,6 +5188,7 @@ pub unsafe fn dsytri(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDsytri);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDsytri(
@@ -4407,6 +5205,9 @@ pub unsafe fn dsytri(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDsytri));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDsytri));
     }
     Ok(())
 }

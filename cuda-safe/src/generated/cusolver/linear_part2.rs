@@ -9,19 +9,23 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Inverts a symmetric matrix from its LDL factors, in place.
 ///
 /// Calls [`cusolverDnCsytri`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCsytri"))]
 #[inline]
 pub unsafe fn csytri(
@@ -35,6 +39,7 @@ pub unsafe fn csytri(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCsytri);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCsytri(
@@ -52,25 +57,32 @@ pub unsafe fn csytri(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCsytri));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCsytri));
+    }
     Ok(())
 }
 
 /// Inverts a symmetric matrix from its LDL factors, in place.
 ///
 /// Calls [`cusolverDnZsytri`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `work` must point to device memory for as many elements as the size query reports, with no
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZsytri"))]
 #[inline]
 pub unsafe fn zsytri(
@@ -84,6 +96,7 @@ pub unsafe fn zsytri(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZsytri);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZsytri(
@@ -101,22 +114,29 @@ pub unsafe fn zsytri(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZsytri));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZsytri));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a Cholesky factorisation.
 ///
 /// Calls [`cusolverDnXpotrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXpotrf_bufferSize"))]
 #[inline]
 pub unsafe fn xpotrf_buffer_size(
@@ -131,6 +151,7 @@ pub unsafe fn xpotrf_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXpotrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXpotrf_bufferSize(
@@ -149,18 +170,23 @@ pub unsafe fn xpotrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXpotrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXpotrf_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Finds the Cholesky factor in place, in the given types.
 ///
 /// Calls [`cusolverDnXpotrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `buffer_on_device` must point to device memory for as many bytes as the size query reports,
@@ -169,6 +195,9 @@ pub unsafe fn xpotrf_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXpotrf"))]
 #[inline]
@@ -187,6 +216,7 @@ pub unsafe fn xpotrf(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXpotrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXpotrf(
@@ -208,24 +238,32 @@ pub unsafe fn xpotrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXpotrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXpotrf));
+    }
     Ok(())
 }
 
 /// Solves a system from its Cholesky factor, in the given types.
 ///
 /// Calls [`cusolverDnXpotrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXpotrs"))]
 #[inline]
@@ -243,6 +281,7 @@ pub unsafe fn xpotrs(
     ldb: i64,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXpotrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXpotrs(
@@ -263,24 +302,31 @@ pub unsafe fn xpotrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXpotrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXpotrs));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a QR factorisation.
 ///
 /// Calls [`cusolverDnXgeqrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXgeqrf_bufferSize"))]
 #[inline]
 pub unsafe fn xgeqrf_buffer_size(
@@ -297,6 +343,7 @@ pub unsafe fn xgeqrf_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgeqrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgeqrf_bufferSize(
@@ -317,18 +364,23 @@ pub unsafe fn xgeqrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgeqrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgeqrf_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Finds the QR factors in place, in the given types.
 ///
 /// Calls [`cusolverDnXgeqrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -339,6 +391,9 @@ pub unsafe fn xgeqrf_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXgeqrf"))]
 #[inline]
@@ -359,6 +414,7 @@ pub unsafe fn xgeqrf(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgeqrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgeqrf(
@@ -382,22 +438,29 @@ pub unsafe fn xgeqrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgeqrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgeqrf));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for an LU factorisation.
 ///
 /// Calls [`cusolverDnXgetrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXgetrf_bufferSize"))]
 #[inline]
 pub unsafe fn xgetrf_buffer_size(
@@ -412,6 +475,7 @@ pub unsafe fn xgetrf_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgetrf_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgetrf_bufferSize(
@@ -430,18 +494,23 @@ pub unsafe fn xgetrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgetrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgetrf_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Finds the LU factors in place, in the given types.
 ///
 /// Calls [`cusolverDnXgetrf`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -452,6 +521,9 @@ pub unsafe fn xgetrf_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXgetrf"))]
 #[inline]
@@ -471,6 +543,7 @@ pub unsafe fn xgetrf(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgetrf);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgetrf(
@@ -493,26 +566,34 @@ pub unsafe fn xgetrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgetrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgetrf));
+    }
     Ok(())
 }
 
 /// Solves a system from its LU factors, in the given types.
 ///
 /// Calls [`cusolverDnXgetrs`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
-/// - `ipiv` must point to device memory for a pivot for each row that is eliminated, with no
+/// - `ipiv` must point to device memory for `n` pivots as the factorisation wrote them, with no
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXgetrs"))]
 #[inline]
@@ -531,6 +612,7 @@ pub unsafe fn xgetrs(
     ldb: i64,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgetrs);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgetrs(
@@ -552,26 +634,33 @@ pub unsafe fn xgetrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgetrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgetrs));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a block reflector.
 ///
 /// Calls [`cusolverDnXlarft_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `t` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXlarft_bufferSize"))]
 #[inline]
 pub unsafe fn xlarft_buffer_size(
@@ -593,6 +682,7 @@ pub unsafe fn xlarft_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXlarft_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXlarft_bufferSize(
@@ -618,18 +708,23 @@ pub unsafe fn xlarft_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXlarft_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXlarft_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Forms the triangular factor of a block of reflectors.
 ///
 /// Calls [`cusolverDnXlarft`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `v` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -640,6 +735,9 @@ pub unsafe fn xlarft_buffer_size(
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer_on_host` must point to `workspaceInBytesOnHost` writable bytes on the host, aligned as
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXlarft"))]
 #[inline]
@@ -664,6 +762,7 @@ pub unsafe fn xlarft(
     buffer_on_host: *mut c_void,
     workspace_in_bytes_on_host: usize,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXlarft);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXlarft(
@@ -690,6 +789,9 @@ pub unsafe fn xlarft(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXlarft));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXlarft));
     }
     Ok(())
 }

@@ -29,7 +29,8 @@ pub fn irs_params_create() -> Result<sys::cusolverDnIRSParams_t> {
 ///
 /// # Safety
 ///
-/// - `params` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `params` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cusolverDnIRSParamsDestroy"))]
 #[inline]
 pub unsafe fn irs_params_destroy(params: sys::cusolverDnIRSParams_t) -> Result<()> {
@@ -49,7 +50,8 @@ pub unsafe fn irs_params_destroy(params: sys::cusolverDnIRSParams_t) -> Result<(
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsSetRefinementSolver"))]
 #[inline]
 pub unsafe fn irs_params_set_refinement_solver(
@@ -72,7 +74,8 @@ pub unsafe fn irs_params_set_refinement_solver(
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsSetSolverMainPrecision"))]
 #[inline]
 pub unsafe fn irs_params_set_solver_main_precision(
@@ -97,7 +100,8 @@ pub unsafe fn irs_params_set_solver_main_precision(
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsSetSolverLowestPrecision"))]
 #[inline]
 pub unsafe fn irs_params_set_solver_lowest_precision(
@@ -122,7 +126,8 @@ pub unsafe fn irs_params_set_solver_lowest_precision(
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsSetSolverPrecisions"))]
 #[inline]
 pub unsafe fn irs_params_set_solver_precisions(
@@ -151,7 +156,8 @@ pub unsafe fn irs_params_set_solver_precisions(
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsSetTol"))]
 #[inline]
 pub unsafe fn irs_params_set_tol(params: sys::cusolverDnIRSParams_t, val: f64) -> Result<()> {
@@ -170,7 +176,8 @@ pub unsafe fn irs_params_set_tol(params: sys::cusolverDnIRSParams_t, val: f64) -
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsSetTolInner"))]
 #[inline]
 pub unsafe fn irs_params_set_tol_inner(params: sys::cusolverDnIRSParams_t, val: f64) -> Result<()> {
@@ -189,7 +196,8 @@ pub unsafe fn irs_params_set_tol_inner(params: sys::cusolverDnIRSParams_t, val: 
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsSetMaxIters"))]
 #[inline]
 pub unsafe fn irs_params_set_max_iters(
@@ -211,7 +219,8 @@ pub unsafe fn irs_params_set_max_iters(
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsSetMaxItersInner"))]
 #[inline]
 pub unsafe fn irs_params_set_max_iters_inner(
@@ -233,7 +242,8 @@ pub unsafe fn irs_params_set_max_iters_inner(
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsGetMaxIters"))]
 #[inline]
 pub unsafe fn irs_params_get_max_iters(
@@ -255,7 +265,8 @@ pub unsafe fn irs_params_get_max_iters(
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsEnableFallback"))]
 #[inline]
 pub unsafe fn irs_params_enable_fallback(params: sys::cusolverDnIRSParams_t) -> Result<()> {
@@ -274,7 +285,8 @@ pub unsafe fn irs_params_enable_fallback(params: sys::cusolverDnIRSParams_t) -> 
 ///
 /// # Safety
 ///
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `params` during the call.
 #[doc(alias("cusolverDnIRSParamsDisableFallback"))]
 #[inline]
 pub unsafe fn irs_params_disable_fallback(params: sys::cusolverDnIRSParams_t) -> Result<()> {
@@ -293,7 +305,8 @@ pub unsafe fn irs_params_disable_fallback(params: sys::cusolverDnIRSParams_t) ->
 ///
 /// # Safety
 ///
-/// - `infos` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `infos` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusolverDnIRSInfosDestroy"))]
 #[inline]
 pub unsafe fn irs_infos_destroy(infos: sys::cusolverDnIRSInfos_t) -> Result<()> {
@@ -328,7 +341,8 @@ pub fn irs_infos_create() -> Result<sys::cusolverDnIRSInfos_t> {
 ///
 /// # Safety
 ///
-/// - `infos` must be a live handle, or a special value that this call accepts.
+/// - `infos` must be a live handle.
+/// - No other thread may use `infos` during the call.
 #[doc(alias("cusolverDnIRSInfosGetNiters"))]
 #[inline]
 pub unsafe fn irs_infos_get_niters(
@@ -350,7 +364,8 @@ pub unsafe fn irs_infos_get_niters(
 ///
 /// # Safety
 ///
-/// - `infos` must be a live handle, or a special value that this call accepts.
+/// - `infos` must be a live handle.
+/// - No other thread may use `infos` during the call.
 #[doc(alias("cusolverDnIRSInfosGetOuterNiters"))]
 #[inline]
 pub unsafe fn irs_infos_get_outer_niters(
@@ -372,7 +387,8 @@ pub unsafe fn irs_infos_get_outer_niters(
 ///
 /// # Safety
 ///
-/// - `infos` must be a live handle, or a special value that this call accepts.
+/// - `infos` must be a live handle.
+/// - No other thread may use `infos` during the call.
 #[doc(alias("cusolverDnIRSInfosRequestResidual"))]
 #[inline]
 pub unsafe fn irs_infos_request_residual(infos: sys::cusolverDnIRSInfos_t) -> Result<()> {
@@ -392,7 +408,8 @@ pub unsafe fn irs_infos_request_residual(infos: sys::cusolverDnIRSInfos_t) -> Re
 ///
 /// # Safety
 ///
-/// - `infos` must be a live handle, or a special value that this call accepts.
+/// - `infos` must be a live handle.
+/// - No other thread may use `infos` during the call.
 #[doc(alias("cusolverDnIRSInfosGetResidualHistory"))]
 #[inline]
 pub unsafe fn irs_infos_get_residual_history(
@@ -416,7 +433,8 @@ pub unsafe fn irs_infos_get_residual_history(
 ///
 /// # Safety
 ///
-/// - `infos` must be a live handle, or a special value that this call accepts.
+/// - `infos` must be a live handle.
+/// - No other thread may use `infos` during the call.
 #[doc(alias("cusolverDnIRSInfosGetMaxIters"))]
 #[inline]
 pub unsafe fn irs_infos_get_max_iters(
@@ -434,11 +452,13 @@ pub unsafe fn irs_infos_get_max_iters(
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnZZgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -451,6 +471,8 @@ pub unsafe fn irs_infos_get_max_iters(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZZgesv"))]
 #[inline]
 pub unsafe fn zzgesv(
@@ -469,6 +491,7 @@ pub unsafe fn zzgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZZgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZZgesv(
@@ -491,17 +514,22 @@ pub unsafe fn zzgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZZgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZZgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnZCgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -514,6 +542,8 @@ pub unsafe fn zzgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZCgesv"))]
 #[inline]
 pub unsafe fn zcgesv(
@@ -532,6 +562,7 @@ pub unsafe fn zcgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZCgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZCgesv(
@@ -554,17 +585,22 @@ pub unsafe fn zcgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZCgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZCgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnZKgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -577,6 +613,8 @@ pub unsafe fn zcgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZKgesv"))]
 #[inline]
 pub unsafe fn zkgesv(
@@ -595,6 +633,7 @@ pub unsafe fn zkgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZKgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZKgesv(
@@ -617,17 +656,22 @@ pub unsafe fn zkgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZKgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZKgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnZEgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -640,6 +684,8 @@ pub unsafe fn zkgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZEgesv"))]
 #[inline]
 pub unsafe fn zegesv(
@@ -658,6 +704,7 @@ pub unsafe fn zegesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZEgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZEgesv(
@@ -680,17 +727,22 @@ pub unsafe fn zegesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZEgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZEgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnZYgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -703,6 +755,8 @@ pub unsafe fn zegesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZYgesv"))]
 #[inline]
 pub unsafe fn zygesv(
@@ -721,6 +775,7 @@ pub unsafe fn zygesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZYgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZYgesv(
@@ -743,17 +798,22 @@ pub unsafe fn zygesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZYgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZYgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnCCgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -766,6 +826,8 @@ pub unsafe fn zygesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCCgesv"))]
 #[inline]
 pub unsafe fn ccgesv(
@@ -784,6 +846,7 @@ pub unsafe fn ccgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCCgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCCgesv(
@@ -806,17 +869,22 @@ pub unsafe fn ccgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCCgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCCgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnCEgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -829,6 +897,8 @@ pub unsafe fn ccgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCEgesv"))]
 #[inline]
 pub unsafe fn cegesv(
@@ -847,6 +917,7 @@ pub unsafe fn cegesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCEgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCEgesv(
@@ -869,17 +940,22 @@ pub unsafe fn cegesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCEgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCEgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnCKgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -892,6 +968,8 @@ pub unsafe fn cegesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCKgesv"))]
 #[inline]
 pub unsafe fn ckgesv(
@@ -910,6 +988,7 @@ pub unsafe fn ckgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCKgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCKgesv(
@@ -932,17 +1011,22 @@ pub unsafe fn ckgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCKgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCKgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnCYgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -955,6 +1039,8 @@ pub unsafe fn ckgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCYgesv"))]
 #[inline]
 pub unsafe fn cygesv(
@@ -973,6 +1059,7 @@ pub unsafe fn cygesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCYgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCYgesv(
@@ -995,17 +1082,22 @@ pub unsafe fn cygesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCYgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCYgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnDDgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -1018,6 +1110,8 @@ pub unsafe fn cygesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDDgesv"))]
 #[inline]
 pub unsafe fn ddgesv(
@@ -1036,6 +1130,7 @@ pub unsafe fn ddgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDDgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDDgesv(
@@ -1058,17 +1153,22 @@ pub unsafe fn ddgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDDgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDDgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnDSgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -1081,6 +1181,8 @@ pub unsafe fn ddgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDSgesv"))]
 #[inline]
 pub unsafe fn dsgesv(
@@ -1099,6 +1201,7 @@ pub unsafe fn dsgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDSgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDSgesv(
@@ -1121,17 +1224,22 @@ pub unsafe fn dsgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDSgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDSgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnDHgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -1144,6 +1252,8 @@ pub unsafe fn dsgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDHgesv"))]
 #[inline]
 pub unsafe fn dhgesv(
@@ -1162,6 +1272,7 @@ pub unsafe fn dhgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDHgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDHgesv(
@@ -1184,17 +1295,22 @@ pub unsafe fn dhgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDHgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDHgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnDBgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -1207,6 +1323,8 @@ pub unsafe fn dhgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDBgesv"))]
 #[inline]
 pub unsafe fn dbgesv(
@@ -1225,6 +1343,7 @@ pub unsafe fn dbgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDBgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDBgesv(
@@ -1247,17 +1366,22 @@ pub unsafe fn dbgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDBgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDBgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnDXgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -1270,6 +1394,8 @@ pub unsafe fn dbgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDXgesv"))]
 #[inline]
 pub unsafe fn dxgesv(
@@ -1288,6 +1414,7 @@ pub unsafe fn dxgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDXgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDXgesv(
@@ -1310,17 +1437,22 @@ pub unsafe fn dxgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDXgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDXgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnSSgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -1333,6 +1465,8 @@ pub unsafe fn dxgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSSgesv"))]
 #[inline]
 pub unsafe fn ssgesv(
@@ -1351,6 +1485,7 @@ pub unsafe fn ssgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSSgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSSgesv(
@@ -1373,17 +1508,22 @@ pub unsafe fn ssgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSSgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSSgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnSHgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -1396,6 +1536,8 @@ pub unsafe fn ssgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSHgesv"))]
 #[inline]
 pub unsafe fn shgesv(
@@ -1414,6 +1556,7 @@ pub unsafe fn shgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSHgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSHgesv(
@@ -1436,17 +1579,22 @@ pub unsafe fn shgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSHgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSHgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnSBgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -1459,6 +1607,8 @@ pub unsafe fn shgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSBgesv"))]
 #[inline]
 pub unsafe fn sbgesv(
@@ -1477,6 +1627,7 @@ pub unsafe fn sbgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSBgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSBgesv(
@@ -1499,17 +1650,22 @@ pub unsafe fn sbgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSBgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSBgesv));
+    }
     Ok(())
 }
 
 /// Solves a square system by iterative refinement.
 ///
 /// Calls [`cusolverDnSXgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `dipiv` must point to device memory for a pivot for each row that is eliminated, with no
@@ -1522,6 +1678,8 @@ pub unsafe fn sbgesv(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSXgesv"))]
 #[inline]
 pub unsafe fn sxgesv(
@@ -1540,6 +1698,7 @@ pub unsafe fn sxgesv(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSXgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSXgesv(
@@ -1562,17 +1721,22 @@ pub unsafe fn sxgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSXgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSXgesv));
+    }
     Ok(())
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZZgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -1581,6 +1745,8 @@ pub unsafe fn sxgesv(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZZgesv_bufferSize"))]
 #[inline]
 pub unsafe fn zzgesv_buffer_size(
@@ -1597,6 +1763,7 @@ pub unsafe fn zzgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZZgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZZgesv_bufferSize(
@@ -1617,17 +1784,22 @@ pub unsafe fn zzgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZZgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZZgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZCgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -1636,6 +1808,8 @@ pub unsafe fn zzgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZCgesv_bufferSize"))]
 #[inline]
 pub unsafe fn zcgesv_buffer_size(
@@ -1652,6 +1826,7 @@ pub unsafe fn zcgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZCgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZCgesv_bufferSize(
@@ -1672,17 +1847,22 @@ pub unsafe fn zcgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZCgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZCgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZKgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -1691,6 +1871,8 @@ pub unsafe fn zcgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZKgesv_bufferSize"))]
 #[inline]
 pub unsafe fn zkgesv_buffer_size(
@@ -1707,6 +1889,7 @@ pub unsafe fn zkgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZKgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZKgesv_bufferSize(
@@ -1727,17 +1910,22 @@ pub unsafe fn zkgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZKgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZKgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZEgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -1746,6 +1934,8 @@ pub unsafe fn zkgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZEgesv_bufferSize"))]
 #[inline]
 pub unsafe fn zegesv_buffer_size(
@@ -1762,6 +1952,7 @@ pub unsafe fn zegesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZEgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZEgesv_bufferSize(
@@ -1782,17 +1973,22 @@ pub unsafe fn zegesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZEgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZEgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZYgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -1801,6 +1997,8 @@ pub unsafe fn zegesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZYgesv_bufferSize"))]
 #[inline]
 pub unsafe fn zygesv_buffer_size(
@@ -1817,6 +2015,7 @@ pub unsafe fn zygesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZYgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZYgesv_bufferSize(
@@ -1837,17 +2036,22 @@ pub unsafe fn zygesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZYgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZYgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnCCgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -1856,6 +2060,8 @@ pub unsafe fn zygesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCCgesv_bufferSize"))]
 #[inline]
 pub unsafe fn ccgesv_buffer_size(
@@ -1872,6 +2078,7 @@ pub unsafe fn ccgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCCgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCCgesv_bufferSize(
@@ -1892,17 +2099,22 @@ pub unsafe fn ccgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCCgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCCgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnCKgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -1911,6 +2123,8 @@ pub unsafe fn ccgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCKgesv_bufferSize"))]
 #[inline]
 pub unsafe fn ckgesv_buffer_size(
@@ -1927,6 +2141,7 @@ pub unsafe fn ckgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCKgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCKgesv_bufferSize(
@@ -1947,17 +2162,22 @@ pub unsafe fn ckgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCKgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCKgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnCEgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -1966,6 +2186,8 @@ pub unsafe fn ckgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCEgesv_bufferSize"))]
 #[inline]
 pub unsafe fn cegesv_buffer_size(
@@ -1982,6 +2204,7 @@ pub unsafe fn cegesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCEgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCEgesv_bufferSize(
@@ -2002,17 +2225,22 @@ pub unsafe fn cegesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCEgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCEgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnCYgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2021,6 +2249,8 @@ pub unsafe fn cegesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCYgesv_bufferSize"))]
 #[inline]
 pub unsafe fn cygesv_buffer_size(
@@ -2037,6 +2267,7 @@ pub unsafe fn cygesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCYgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCYgesv_bufferSize(
@@ -2057,17 +2288,22 @@ pub unsafe fn cygesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCYgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCYgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDDgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2076,6 +2312,8 @@ pub unsafe fn cygesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDDgesv_bufferSize"))]
 #[inline]
 pub unsafe fn ddgesv_buffer_size(
@@ -2092,6 +2330,7 @@ pub unsafe fn ddgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDDgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDDgesv_bufferSize(
@@ -2112,17 +2351,22 @@ pub unsafe fn ddgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDDgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDDgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDSgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2131,6 +2375,8 @@ pub unsafe fn ddgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDSgesv_bufferSize"))]
 #[inline]
 pub unsafe fn dsgesv_buffer_size(
@@ -2147,6 +2393,7 @@ pub unsafe fn dsgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDSgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDSgesv_bufferSize(
@@ -2167,17 +2414,22 @@ pub unsafe fn dsgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDSgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDSgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDHgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2186,6 +2438,8 @@ pub unsafe fn dsgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDHgesv_bufferSize"))]
 #[inline]
 pub unsafe fn dhgesv_buffer_size(
@@ -2202,6 +2456,7 @@ pub unsafe fn dhgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDHgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDHgesv_bufferSize(
@@ -2222,17 +2477,22 @@ pub unsafe fn dhgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDHgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDHgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDBgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2241,6 +2501,8 @@ pub unsafe fn dhgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDBgesv_bufferSize"))]
 #[inline]
 pub unsafe fn dbgesv_buffer_size(
@@ -2257,6 +2519,7 @@ pub unsafe fn dbgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDBgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDBgesv_bufferSize(
@@ -2277,17 +2540,22 @@ pub unsafe fn dbgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDBgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDBgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDXgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2296,6 +2564,8 @@ pub unsafe fn dbgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDXgesv_bufferSize"))]
 #[inline]
 pub unsafe fn dxgesv_buffer_size(
@@ -2312,6 +2582,7 @@ pub unsafe fn dxgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDXgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDXgesv_bufferSize(
@@ -2332,17 +2603,22 @@ pub unsafe fn dxgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDXgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDXgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnSSgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2351,6 +2627,8 @@ pub unsafe fn dxgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSSgesv_bufferSize"))]
 #[inline]
 pub unsafe fn ssgesv_buffer_size(
@@ -2367,6 +2645,7 @@ pub unsafe fn ssgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSSgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSSgesv_bufferSize(
@@ -2387,17 +2666,22 @@ pub unsafe fn ssgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSSgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSSgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnSHgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2406,6 +2690,8 @@ pub unsafe fn ssgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSHgesv_bufferSize"))]
 #[inline]
 pub unsafe fn shgesv_buffer_size(
@@ -2422,6 +2708,7 @@ pub unsafe fn shgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSHgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSHgesv_bufferSize(
@@ -2442,17 +2729,22 @@ pub unsafe fn shgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSHgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSHgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnSBgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2461,6 +2753,8 @@ pub unsafe fn shgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSBgesv_bufferSize"))]
 #[inline]
 pub unsafe fn sbgesv_buffer_size(
@@ -2477,6 +2771,7 @@ pub unsafe fn sbgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSBgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSBgesv_bufferSize(
@@ -2497,17 +2792,22 @@ pub unsafe fn sbgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSBgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSBgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnSXgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `dipiv` must point to device memory for what the solver will be given, with no conflicting use
@@ -2516,6 +2816,8 @@ pub unsafe fn sbgesv_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSXgesv_bufferSize"))]
 #[inline]
 pub unsafe fn sxgesv_buffer_size(
@@ -2532,6 +2834,7 @@ pub unsafe fn sxgesv_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSXgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSXgesv_bufferSize(
@@ -2552,17 +2855,22 @@ pub unsafe fn sxgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSXgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSXgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnZZgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2573,6 +2881,8 @@ pub unsafe fn sxgesv_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZZgels"))]
 #[inline]
 pub unsafe fn zzgels(
@@ -2591,6 +2901,7 @@ pub unsafe fn zzgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZZgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZZgels(
@@ -2613,17 +2924,22 @@ pub unsafe fn zzgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZZgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZZgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnZCgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2634,6 +2950,8 @@ pub unsafe fn zzgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZCgels"))]
 #[inline]
 pub unsafe fn zcgels(
@@ -2652,6 +2970,7 @@ pub unsafe fn zcgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZCgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZCgels(
@@ -2674,17 +2993,22 @@ pub unsafe fn zcgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZCgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZCgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnZKgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2695,6 +3019,8 @@ pub unsafe fn zcgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZKgels"))]
 #[inline]
 pub unsafe fn zkgels(
@@ -2713,6 +3039,7 @@ pub unsafe fn zkgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZKgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZKgels(
@@ -2735,17 +3062,22 @@ pub unsafe fn zkgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZKgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZKgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnZEgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2756,6 +3088,8 @@ pub unsafe fn zkgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZEgels"))]
 #[inline]
 pub unsafe fn zegels(
@@ -2774,6 +3108,7 @@ pub unsafe fn zegels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZEgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZEgels(
@@ -2796,17 +3131,22 @@ pub unsafe fn zegels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZEgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZEgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnZYgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2817,6 +3157,8 @@ pub unsafe fn zegels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZYgels"))]
 #[inline]
 pub unsafe fn zygels(
@@ -2835,6 +3177,7 @@ pub unsafe fn zygels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZYgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZYgels(
@@ -2857,17 +3200,22 @@ pub unsafe fn zygels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZYgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZYgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnCCgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2878,6 +3226,8 @@ pub unsafe fn zygels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCCgels"))]
 #[inline]
 pub unsafe fn ccgels(
@@ -2896,6 +3246,7 @@ pub unsafe fn ccgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCCgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCCgels(
@@ -2918,17 +3269,22 @@ pub unsafe fn ccgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCCgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCCgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnCKgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -2939,6 +3295,8 @@ pub unsafe fn ccgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCKgels"))]
 #[inline]
 pub unsafe fn ckgels(
@@ -2957,6 +3315,7 @@ pub unsafe fn ckgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCKgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCKgels(
@@ -2979,17 +3338,22 @@ pub unsafe fn ckgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCKgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCKgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnCEgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3000,6 +3364,8 @@ pub unsafe fn ckgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCEgels"))]
 #[inline]
 pub unsafe fn cegels(
@@ -3018,6 +3384,7 @@ pub unsafe fn cegels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCEgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCEgels(
@@ -3040,17 +3407,22 @@ pub unsafe fn cegels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCEgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCEgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnCYgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3061,6 +3433,8 @@ pub unsafe fn cegels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCYgels"))]
 #[inline]
 pub unsafe fn cygels(
@@ -3079,6 +3453,7 @@ pub unsafe fn cygels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCYgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCYgels(
@@ -3101,17 +3476,22 @@ pub unsafe fn cygels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCYgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCYgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnDDgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3122,6 +3502,8 @@ pub unsafe fn cygels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDDgels"))]
 #[inline]
 pub unsafe fn ddgels(
@@ -3140,6 +3522,7 @@ pub unsafe fn ddgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDDgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDDgels(
@@ -3162,17 +3545,22 @@ pub unsafe fn ddgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDDgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDDgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnDSgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3183,6 +3571,8 @@ pub unsafe fn ddgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDSgels"))]
 #[inline]
 pub unsafe fn dsgels(
@@ -3201,6 +3591,7 @@ pub unsafe fn dsgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDSgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDSgels(
@@ -3223,17 +3614,22 @@ pub unsafe fn dsgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDSgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDSgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnDHgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3244,6 +3640,8 @@ pub unsafe fn dsgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDHgels"))]
 #[inline]
 pub unsafe fn dhgels(
@@ -3262,6 +3660,7 @@ pub unsafe fn dhgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDHgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDHgels(
@@ -3284,17 +3683,22 @@ pub unsafe fn dhgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDHgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDHgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnDBgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3305,6 +3709,8 @@ pub unsafe fn dhgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDBgels"))]
 #[inline]
 pub unsafe fn dbgels(
@@ -3323,6 +3729,7 @@ pub unsafe fn dbgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDBgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDBgels(
@@ -3345,17 +3752,22 @@ pub unsafe fn dbgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDBgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDBgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnDXgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3366,6 +3778,8 @@ pub unsafe fn dbgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDXgels"))]
 #[inline]
 pub unsafe fn dxgels(
@@ -3384,6 +3798,7 @@ pub unsafe fn dxgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDXgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDXgels(
@@ -3406,17 +3821,22 @@ pub unsafe fn dxgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDXgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDXgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnSSgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3427,6 +3847,8 @@ pub unsafe fn dxgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSSgels"))]
 #[inline]
 pub unsafe fn ssgels(
@@ -3445,6 +3867,7 @@ pub unsafe fn ssgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSSgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSSgels(
@@ -3467,17 +3890,22 @@ pub unsafe fn ssgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSSgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSSgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnSHgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3488,6 +3916,8 @@ pub unsafe fn ssgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSHgels"))]
 #[inline]
 pub unsafe fn shgels(
@@ -3506,6 +3936,7 @@ pub unsafe fn shgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSHgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSHgels(
@@ -3528,17 +3959,22 @@ pub unsafe fn shgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSHgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSHgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnSBgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3549,6 +3985,8 @@ pub unsafe fn shgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSBgels"))]
 #[inline]
 pub unsafe fn sbgels(
@@ -3567,6 +4005,7 @@ pub unsafe fn sbgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSBgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSBgels(
@@ -3589,17 +4028,22 @@ pub unsafe fn sbgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSBgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSBgels));
+    }
     Ok(())
 }
 
 /// Solves a least-squares problem by iterative refinement.
 ///
 /// Calls [`cusolverDnSXgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3610,6 +4054,8 @@ pub unsafe fn sbgels(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSXgels"))]
 #[inline]
 pub unsafe fn sxgels(
@@ -3628,6 +4074,7 @@ pub unsafe fn sxgels(
     iter: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSXgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSXgels(
@@ -3650,23 +4097,30 @@ pub unsafe fn sxgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSXgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSXgels));
+    }
     Ok(())
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZZgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZZgels_bufferSize"))]
 #[inline]
 pub unsafe fn zzgels_buffer_size(
@@ -3683,6 +4137,7 @@ pub unsafe fn zzgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZZgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZZgels_bufferSize(
@@ -3703,23 +4158,30 @@ pub unsafe fn zzgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZZgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZZgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZCgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZCgels_bufferSize"))]
 #[inline]
 pub unsafe fn zcgels_buffer_size(
@@ -3736,6 +4198,7 @@ pub unsafe fn zcgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZCgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZCgels_bufferSize(
@@ -3756,23 +4219,30 @@ pub unsafe fn zcgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZCgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZCgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZKgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZKgels_bufferSize"))]
 #[inline]
 pub unsafe fn zkgels_buffer_size(
@@ -3789,6 +4259,7 @@ pub unsafe fn zkgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZKgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZKgels_bufferSize(
@@ -3809,23 +4280,30 @@ pub unsafe fn zkgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZKgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZKgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZEgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZEgels_bufferSize"))]
 #[inline]
 pub unsafe fn zegels_buffer_size(
@@ -3842,6 +4320,7 @@ pub unsafe fn zegels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZEgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZEgels_bufferSize(
@@ -3862,23 +4341,30 @@ pub unsafe fn zegels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZEgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZEgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnZYgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZYgels_bufferSize"))]
 #[inline]
 pub unsafe fn zygels_buffer_size(
@@ -3895,6 +4381,7 @@ pub unsafe fn zygels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZYgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZYgels_bufferSize(
@@ -3915,23 +4402,30 @@ pub unsafe fn zygels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZYgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZYgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnCCgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCCgels_bufferSize"))]
 #[inline]
 pub unsafe fn ccgels_buffer_size(
@@ -3948,6 +4442,7 @@ pub unsafe fn ccgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCCgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCCgels_bufferSize(
@@ -3968,23 +4463,30 @@ pub unsafe fn ccgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCCgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCCgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnCKgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCKgels_bufferSize"))]
 #[inline]
 pub unsafe fn ckgels_buffer_size(
@@ -4001,6 +4503,7 @@ pub unsafe fn ckgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCKgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCKgels_bufferSize(
@@ -4021,23 +4524,30 @@ pub unsafe fn ckgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCKgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCKgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnCEgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCEgels_bufferSize"))]
 #[inline]
 pub unsafe fn cegels_buffer_size(
@@ -4054,6 +4564,7 @@ pub unsafe fn cegels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCEgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCEgels_bufferSize(
@@ -4074,23 +4585,30 @@ pub unsafe fn cegels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCEgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCEgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnCYgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCYgels_bufferSize"))]
 #[inline]
 pub unsafe fn cygels_buffer_size(
@@ -4107,6 +4625,7 @@ pub unsafe fn cygels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCYgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCYgels_bufferSize(
@@ -4127,23 +4646,30 @@ pub unsafe fn cygels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCYgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCYgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDDgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDDgels_bufferSize"))]
 #[inline]
 pub unsafe fn ddgels_buffer_size(
@@ -4160,6 +4686,7 @@ pub unsafe fn ddgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDDgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDDgels_bufferSize(
@@ -4180,23 +4707,30 @@ pub unsafe fn ddgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDDgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDDgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDSgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDSgels_bufferSize"))]
 #[inline]
 pub unsafe fn dsgels_buffer_size(
@@ -4213,6 +4747,7 @@ pub unsafe fn dsgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDSgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDSgels_bufferSize(
@@ -4233,23 +4768,30 @@ pub unsafe fn dsgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDSgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDSgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDHgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDHgels_bufferSize"))]
 #[inline]
 pub unsafe fn dhgels_buffer_size(
@@ -4266,6 +4808,7 @@ pub unsafe fn dhgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDHgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDHgels_bufferSize(
@@ -4286,23 +4829,30 @@ pub unsafe fn dhgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDHgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDHgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDBgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDBgels_bufferSize"))]
 #[inline]
 pub unsafe fn dbgels_buffer_size(
@@ -4319,6 +4869,7 @@ pub unsafe fn dbgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDBgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDBgels_bufferSize(
@@ -4339,23 +4890,30 @@ pub unsafe fn dbgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDBgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDBgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnDXgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDXgels_bufferSize"))]
 #[inline]
 pub unsafe fn dxgels_buffer_size(
@@ -4372,6 +4930,7 @@ pub unsafe fn dxgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDXgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDXgels_bufferSize(
@@ -4392,23 +4951,30 @@ pub unsafe fn dxgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDXgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDXgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnSSgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSSgels_bufferSize"))]
 #[inline]
 pub unsafe fn ssgels_buffer_size(
@@ -4425,6 +4991,7 @@ pub unsafe fn ssgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSSgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSSgels_bufferSize(
@@ -4445,23 +5012,30 @@ pub unsafe fn ssgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSSgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSSgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnSHgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSHgels_bufferSize"))]
 #[inline]
 pub unsafe fn shgels_buffer_size(
@@ -4478,6 +5052,7 @@ pub unsafe fn shgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSHgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSHgels_bufferSize(
@@ -4498,23 +5073,30 @@ pub unsafe fn shgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSHgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSHgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnSBgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSBgels_bufferSize"))]
 #[inline]
 pub unsafe fn sbgels_buffer_size(
@@ -4531,6 +5113,7 @@ pub unsafe fn sbgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSBgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSBgels_bufferSize(
@@ -4551,23 +5134,30 @@ pub unsafe fn sbgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSBgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSBgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Returns the bytes of workspace for iterative refinement.
 ///
 /// Calls [`cusolverDnSXgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_b` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_x` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSXgels_bufferSize"))]
 #[inline]
 pub unsafe fn sxgels_buffer_size(
@@ -4584,6 +5174,7 @@ pub unsafe fn sxgels_buffer_size(
     d_workspace: *mut c_void,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSXgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSXgels_bufferSize(
@@ -4604,19 +5195,24 @@ pub unsafe fn sxgels_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSXgels_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSXgels_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Solves a square system by iterative refinement, as the parameters say.
 ///
 /// Calls [`cusolverDnIRSXgesv`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `gesv_irs_params` must be a live handle, or a special value that this call accepts.
-/// - `gesv_irs_infos` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `gesv_irs_params` must be a live handle.
+/// - `gesv_irs_infos` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -4627,6 +5223,8 @@ pub unsafe fn sxgels_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle`, `gesv_irs_params` or `gesv_irs_infos` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrices must have the main precision of the parameters.
 #[doc(alias("cusolverDnIRSXgesv"))]
 #[inline]
@@ -4647,6 +5245,7 @@ pub unsafe fn irs_xgesv(
     niters: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnIRSXgesv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnIRSXgesv(
@@ -4670,18 +5269,25 @@ pub unsafe fn irs_xgesv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnIRSXgesv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnIRSXgesv));
+    }
     Ok(())
 }
 
 /// Returns the bytes of workspace for iterative refinement with these parameters.
 ///
 /// Calls [`cusolverDnIRSXgesv_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnIRSXgesv_bufferSize"))]
 #[inline]
 pub unsafe fn irs_xgesv_buffer_size(
@@ -4691,6 +5297,7 @@ pub unsafe fn irs_xgesv_buffer_size(
     nrhs: sys::cusolver_int_t,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnIRSXgesv_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnIRSXgesv_bufferSize(handle, params, n, nrhs, &raw mut lwork_bytes)
@@ -4698,19 +5305,24 @@ pub unsafe fn irs_xgesv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnIRSXgesv_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnIRSXgesv_bufferSize));
+    }
     Ok(lwork_bytes)
 }
 
 /// Solves a least-squares problem by iterative refinement, as the parameters say.
 ///
 /// Calls [`cusolverDnIRSXgels`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `gels_irs_params` must be a live handle, or a special value that this call accepts.
-/// - `gels_irs_infos` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `gels_irs_params` must be a live handle.
+/// - `gels_irs_infos` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_b` must point to device memory for all that the dimensions, its leading dimension and any
@@ -4721,6 +5333,8 @@ pub unsafe fn irs_xgesv_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle`, `gels_irs_params` or `gels_irs_infos` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrices must have the main precision of the parameters.
 #[doc(alias("cusolverDnIRSXgels"))]
 #[inline]
@@ -4742,6 +5356,7 @@ pub unsafe fn irs_xgels(
     niters: &mut sys::cusolver_int_t,
     d_info: DevicePtrMut<sys::cusolver_int_t>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnIRSXgels);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnIRSXgels(
@@ -4766,18 +5381,25 @@ pub unsafe fn irs_xgels(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnIRSXgels));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnIRSXgels));
+    }
     Ok(())
 }
 
 /// Returns the bytes of workspace for iterative refinement with these parameters.
 ///
 /// Calls [`cusolverDnIRSXgels_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnIRSXgels_bufferSize"))]
 #[inline]
 pub unsafe fn irs_xgels_buffer_size(
@@ -4788,12 +5410,16 @@ pub unsafe fn irs_xgels_buffer_size(
     nrhs: sys::cusolver_int_t,
 ) -> Result<usize> {
     let mut lwork_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnIRSXgels_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnIRSXgels_bufferSize(handle, params, m, n, nrhs, &raw mut lwork_bytes)
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnIRSXgels_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnIRSXgels_bufferSize));
     }
     Ok(lwork_bytes)
 }

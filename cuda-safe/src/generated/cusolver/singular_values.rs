@@ -9,11 +9,15 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Returns the elements of workspace for a bidiagonal reduction.
 ///
 /// Calls [`cusolverDnSgebrd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgebrd_bufferSize"))]
 #[inline]
 pub unsafe fn sgebrd_buffer_size(
@@ -22,10 +26,14 @@ pub unsafe fn sgebrd_buffer_size(
     n: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgebrd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnSgebrd_bufferSize(handle, m, n, &raw mut lwork) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgebrd_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgebrd_bufferSize));
     }
     Ok(lwork)
 }
@@ -33,11 +41,15 @@ pub unsafe fn sgebrd_buffer_size(
 /// Returns the elements of workspace for a bidiagonal reduction.
 ///
 /// Calls [`cusolverDnDgebrd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgebrd_bufferSize"))]
 #[inline]
 pub unsafe fn dgebrd_buffer_size(
@@ -46,10 +58,14 @@ pub unsafe fn dgebrd_buffer_size(
     n: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgebrd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnDgebrd_bufferSize(handle, m, n, &raw mut lwork) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgebrd_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgebrd_bufferSize));
     }
     Ok(lwork)
 }
@@ -57,11 +73,15 @@ pub unsafe fn dgebrd_buffer_size(
 /// Returns the elements of workspace for a bidiagonal reduction.
 ///
 /// Calls [`cusolverDnCgebrd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgebrd_bufferSize"))]
 #[inline]
 pub unsafe fn cgebrd_buffer_size(
@@ -70,10 +90,14 @@ pub unsafe fn cgebrd_buffer_size(
     n: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgebrd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnCgebrd_bufferSize(handle, m, n, &raw mut lwork) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgebrd_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgebrd_bufferSize));
     }
     Ok(lwork)
 }
@@ -81,11 +105,15 @@ pub unsafe fn cgebrd_buffer_size(
 /// Returns the elements of workspace for a bidiagonal reduction.
 ///
 /// Calls [`cusolverDnZgebrd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgebrd_bufferSize"))]
 #[inline]
 pub unsafe fn zgebrd_buffer_size(
@@ -94,10 +122,14 @@ pub unsafe fn zgebrd_buffer_size(
     n: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgebrd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnZgebrd_bufferSize(handle, m, n, &raw mut lwork) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgebrd_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgebrd_bufferSize));
     }
     Ok(lwork)
 }
@@ -105,11 +137,13 @@ pub unsafe fn zgebrd_buffer_size(
 /// Reduces a matrix to bidiagonal form.
 ///
 /// Calls [`cusolverDnSgebrd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for the diagonal, with no conflicting use until the stream has
@@ -124,6 +158,8 @@ pub unsafe fn zgebrd_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgebrd"))]
 #[inline]
 pub unsafe fn sgebrd(
@@ -140,6 +176,7 @@ pub unsafe fn sgebrd(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgebrd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgebrd(
@@ -160,17 +197,22 @@ pub unsafe fn sgebrd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgebrd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgebrd));
+    }
     Ok(())
 }
 
 /// Reduces a matrix to bidiagonal form.
 ///
 /// Calls [`cusolverDnDgebrd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for the diagonal, with no conflicting use until the stream has
@@ -185,6 +227,8 @@ pub unsafe fn sgebrd(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgebrd"))]
 #[inline]
 pub unsafe fn dgebrd(
@@ -201,6 +245,7 @@ pub unsafe fn dgebrd(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgebrd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgebrd(
@@ -221,17 +266,22 @@ pub unsafe fn dgebrd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgebrd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgebrd));
+    }
     Ok(())
 }
 
 /// Reduces a matrix to bidiagonal form.
 ///
 /// Calls [`cusolverDnCgebrd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for the diagonal, with no conflicting use until the stream has
@@ -246,6 +296,8 @@ pub unsafe fn dgebrd(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgebrd"))]
 #[inline]
 pub unsafe fn cgebrd(
@@ -262,6 +314,7 @@ pub unsafe fn cgebrd(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgebrd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgebrd(
@@ -282,17 +335,22 @@ pub unsafe fn cgebrd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgebrd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgebrd));
+    }
     Ok(())
 }
 
 /// Reduces a matrix to bidiagonal form.
 ///
 /// Calls [`cusolverDnZgebrd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for the diagonal, with no conflicting use until the stream has
@@ -307,6 +365,8 @@ pub unsafe fn cgebrd(
 ///   conflicting use until the stream has finished the work.
 /// - `dev_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgebrd"))]
 #[inline]
 pub unsafe fn zgebrd(
@@ -323,6 +383,7 @@ pub unsafe fn zgebrd(
     lwork: c_int,
     dev_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgebrd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgebrd(
@@ -343,21 +404,28 @@ pub unsafe fn zgebrd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgebrd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgebrd));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for forming a bidiagonal reduction's factor.
 ///
 /// Calls [`cusolverDnSorgbr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSorgbr_bufferSize"))]
 #[inline]
 pub unsafe fn sorgbr_buffer_size(
@@ -371,6 +439,7 @@ pub unsafe fn sorgbr_buffer_size(
     tau: DevicePtr<f32>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSorgbr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSorgbr_bufferSize(
@@ -388,21 +457,28 @@ pub unsafe fn sorgbr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSorgbr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSorgbr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for forming a bidiagonal reduction's factor.
 ///
 /// Calls [`cusolverDnDorgbr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDorgbr_bufferSize"))]
 #[inline]
 pub unsafe fn dorgbr_buffer_size(
@@ -416,6 +492,7 @@ pub unsafe fn dorgbr_buffer_size(
     tau: DevicePtr<f64>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDorgbr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDorgbr_bufferSize(
@@ -433,21 +510,28 @@ pub unsafe fn dorgbr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDorgbr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDorgbr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for forming a bidiagonal reduction's factor.
 ///
 /// Calls [`cusolverDnCungbr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCungbr_bufferSize"))]
 #[inline]
 pub unsafe fn cungbr_buffer_size(
@@ -461,6 +545,7 @@ pub unsafe fn cungbr_buffer_size(
     tau: DevicePtr<sys::cuComplex>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCungbr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCungbr_bufferSize(
@@ -478,21 +563,28 @@ pub unsafe fn cungbr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCungbr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCungbr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for forming a bidiagonal reduction's factor.
 ///
 /// Calls [`cusolverDnZungbr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `tau` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZungbr_bufferSize"))]
 #[inline]
 pub unsafe fn zungbr_buffer_size(
@@ -506,6 +598,7 @@ pub unsafe fn zungbr_buffer_size(
     tau: DevicePtr<sys::cuDoubleComplex>,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZungbr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZungbr_bufferSize(
@@ -523,17 +616,22 @@ pub unsafe fn zungbr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZungbr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZungbr_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Forms Q or the transpose of P from a bidiagonal reduction.
 ///
 /// Calls [`cusolverDnSorgbr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -542,6 +640,8 @@ pub unsafe fn zungbr_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSorgbr"))]
 #[inline]
 pub unsafe fn sorgbr(
@@ -557,6 +657,7 @@ pub unsafe fn sorgbr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSorgbr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSorgbr(
@@ -576,17 +677,22 @@ pub unsafe fn sorgbr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSorgbr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSorgbr));
+    }
     Ok(())
 }
 
 /// Forms Q or the transpose of P from a bidiagonal reduction.
 ///
 /// Calls [`cusolverDnDorgbr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -595,6 +701,8 @@ pub unsafe fn sorgbr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDorgbr"))]
 #[inline]
 pub unsafe fn dorgbr(
@@ -610,6 +718,7 @@ pub unsafe fn dorgbr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDorgbr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDorgbr(
@@ -629,17 +738,22 @@ pub unsafe fn dorgbr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDorgbr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDorgbr));
+    }
     Ok(())
 }
 
 /// Forms Q or the transpose of P from a bidiagonal reduction.
 ///
 /// Calls [`cusolverDnCungbr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -648,6 +762,8 @@ pub unsafe fn dorgbr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCungbr"))]
 #[inline]
 pub unsafe fn cungbr(
@@ -663,6 +779,7 @@ pub unsafe fn cungbr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCungbr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCungbr(
@@ -682,17 +799,22 @@ pub unsafe fn cungbr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCungbr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCungbr));
+    }
     Ok(())
 }
 
 /// Forms Q or the transpose of P from a bidiagonal reduction.
 ///
 /// Calls [`cusolverDnZungbr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `tau` must point to device memory for a factor for each reflector, with no conflicting use
@@ -701,6 +823,8 @@ pub unsafe fn cungbr(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZungbr"))]
 #[inline]
 pub unsafe fn zungbr(
@@ -716,6 +840,7 @@ pub unsafe fn zungbr(
     lwork: c_int,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZungbr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZungbr(
@@ -735,17 +860,24 @@ pub unsafe fn zungbr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZungbr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZungbr));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for an SVD.
 ///
 /// Calls [`cusolverDnSgesvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgesvd_bufferSize"))]
 #[inline]
 pub unsafe fn sgesvd_buffer_size(
@@ -754,10 +886,14 @@ pub unsafe fn sgesvd_buffer_size(
     n: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgesvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnSgesvd_bufferSize(handle, m, n, &raw mut lwork) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgesvd_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgesvd_bufferSize));
     }
     Ok(lwork)
 }
@@ -765,11 +901,15 @@ pub unsafe fn sgesvd_buffer_size(
 /// Returns the elements of workspace for an SVD.
 ///
 /// Calls [`cusolverDnDgesvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgesvd_bufferSize"))]
 #[inline]
 pub unsafe fn dgesvd_buffer_size(
@@ -778,10 +918,14 @@ pub unsafe fn dgesvd_buffer_size(
     n: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgesvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnDgesvd_bufferSize(handle, m, n, &raw mut lwork) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgesvd_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgesvd_bufferSize));
     }
     Ok(lwork)
 }
@@ -789,11 +933,15 @@ pub unsafe fn dgesvd_buffer_size(
 /// Returns the elements of workspace for an SVD.
 ///
 /// Calls [`cusolverDnCgesvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgesvd_bufferSize"))]
 #[inline]
 pub unsafe fn cgesvd_buffer_size(
@@ -802,10 +950,14 @@ pub unsafe fn cgesvd_buffer_size(
     n: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgesvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnCgesvd_bufferSize(handle, m, n, &raw mut lwork) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgesvd_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgesvd_bufferSize));
     }
     Ok(lwork)
 }
@@ -813,11 +965,15 @@ pub unsafe fn cgesvd_buffer_size(
 /// Returns the elements of workspace for an SVD.
 ///
 /// Calls [`cusolverDnZgesvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgesvd_bufferSize"))]
 #[inline]
 pub unsafe fn zgesvd_buffer_size(
@@ -826,10 +982,14 @@ pub unsafe fn zgesvd_buffer_size(
     n: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgesvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnZgesvd_bufferSize(handle, m, n, &raw mut lwork) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgesvd_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgesvd_bufferSize));
     }
     Ok(lwork)
 }
@@ -837,11 +997,13 @@ pub unsafe fn zgesvd_buffer_size(
 /// Computes the SVD by QR iteration, overwriting `A`.
 ///
 /// Calls [`cusolverDnSgesvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -856,6 +1018,8 @@ pub unsafe fn zgesvd_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgesvd"))]
 #[inline]
 pub unsafe fn sgesvd(
@@ -876,6 +1040,7 @@ pub unsafe fn sgesvd(
     rwork: DevicePtrMut<f32>,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgesvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgesvd(
@@ -900,17 +1065,22 @@ pub unsafe fn sgesvd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgesvd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgesvd));
+    }
     Ok(())
 }
 
 /// Computes the SVD by QR iteration, overwriting `A`.
 ///
 /// Calls [`cusolverDnDgesvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -925,6 +1095,8 @@ pub unsafe fn sgesvd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgesvd"))]
 #[inline]
 pub unsafe fn dgesvd(
@@ -945,6 +1117,7 @@ pub unsafe fn dgesvd(
     rwork: DevicePtrMut<f64>,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgesvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgesvd(
@@ -969,17 +1142,22 @@ pub unsafe fn dgesvd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgesvd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgesvd));
+    }
     Ok(())
 }
 
 /// Computes the SVD by QR iteration, overwriting `A`.
 ///
 /// Calls [`cusolverDnCgesvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -994,6 +1172,8 @@ pub unsafe fn dgesvd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgesvd"))]
 #[inline]
 pub unsafe fn cgesvd(
@@ -1014,6 +1194,7 @@ pub unsafe fn cgesvd(
     rwork: DevicePtrMut<f32>,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgesvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgesvd(
@@ -1038,17 +1219,22 @@ pub unsafe fn cgesvd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgesvd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgesvd));
+    }
     Ok(())
 }
 
 /// Computes the SVD by QR iteration, overwriting `A`.
 ///
 /// Calls [`cusolverDnZgesvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -1063,6 +1249,8 @@ pub unsafe fn cgesvd(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgesvd"))]
 #[inline]
 pub unsafe fn zgesvd(
@@ -1083,6 +1271,7 @@ pub unsafe fn zgesvd(
     rwork: DevicePtrMut<f64>,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgesvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgesvd(
@@ -1106,6 +1295,9 @@ pub unsafe fn zgesvd(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgesvd));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgesvd));
     }
     Ok(())
 }
@@ -1133,7 +1325,8 @@ pub fn create_gesvdj_info() -> Result<sys::gesvdjInfo_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusolverDnDestroyGesvdjInfo"))]
 #[inline]
 pub unsafe fn destroy_gesvdj_info(info: sys::gesvdjInfo_t) -> Result<()> {
@@ -1152,7 +1345,8 @@ pub unsafe fn destroy_gesvdj_info(info: sys::gesvdjInfo_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `info` during the call.
 #[doc(alias("cusolverDnXgesvdjSetTolerance"))]
 #[inline]
 pub unsafe fn xgesvdj_set_tolerance(info: sys::gesvdjInfo_t, tolerance: f64) -> Result<()> {
@@ -1171,7 +1365,8 @@ pub unsafe fn xgesvdj_set_tolerance(info: sys::gesvdjInfo_t, tolerance: f64) -> 
 ///
 /// # Safety
 ///
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `info` during the call.
 #[doc(alias("cusolverDnXgesvdjSetMaxSweeps"))]
 #[inline]
 pub unsafe fn xgesvdj_set_max_sweeps(info: sys::gesvdjInfo_t, max_sweeps: c_int) -> Result<()> {
@@ -1190,7 +1385,8 @@ pub unsafe fn xgesvdj_set_max_sweeps(info: sys::gesvdjInfo_t, max_sweeps: c_int)
 ///
 /// # Safety
 ///
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `info` during the call.
 #[doc(alias("cusolverDnXgesvdjSetSortEig"))]
 #[inline]
 pub unsafe fn xgesvdj_set_sort_eig(info: sys::gesvdjInfo_t, sort_svd: bool) -> Result<()> {
@@ -1205,12 +1401,16 @@ pub unsafe fn xgesvdj_set_sort_eig(info: sys::gesvdjInfo_t, sort_svd: bool) -> R
 /// Returns the residual of the last decomposition.
 ///
 /// Calls [`cusolverDnXgesvdjGetResidual`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXgesvdjGetResidual"))]
 #[inline]
 pub unsafe fn xgesvdj_get_residual(
@@ -1218,10 +1418,14 @@ pub unsafe fn xgesvdj_get_residual(
     info: sys::gesvdjInfo_t,
 ) -> Result<f64> {
     let mut residual: f64 = f64::default();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgesvdjGetResidual);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnXgesvdjGetResidual(handle, info, &raw mut residual) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgesvdjGetResidual));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgesvdjGetResidual));
     }
     Ok(residual)
 }
@@ -1229,12 +1433,16 @@ pub unsafe fn xgesvdj_get_residual(
 /// Returns how many sweeps the last decomposition took.
 ///
 /// Calls [`cusolverDnXgesvdjGetSweeps`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXgesvdjGetSweeps"))]
 #[inline]
 pub unsafe fn xgesvdj_get_sweeps(
@@ -1242,10 +1450,14 @@ pub unsafe fn xgesvdj_get_sweeps(
     info: sys::gesvdjInfo_t,
 ) -> Result<c_int> {
     let mut executed_sweeps: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgesvdjGetSweeps);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusolverDnXgesvdjGetSweeps(handle, info, &raw mut executed_sweeps) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgesvdjGetSweeps));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgesvdjGetSweeps));
     }
     Ok(executed_sweeps)
 }
@@ -1253,11 +1465,14 @@ pub unsafe fn xgesvdj_get_sweeps(
 /// Returns the elements of workspace for the batched Jacobi SVD.
 ///
 /// Calls [`cusolverDnSgesvdjBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -1266,7 +1481,9 @@ pub unsafe fn xgesvdj_get_sweeps(
 ///   until the stream has finished the work.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgesvdjBatched_bufferSize"))]
 #[inline]
 pub unsafe fn sgesvdj_batched_buffer_size(
@@ -1285,6 +1502,7 @@ pub unsafe fn sgesvdj_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgesvdjBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgesvdjBatched_bufferSize(
@@ -1307,17 +1525,23 @@ pub unsafe fn sgesvdj_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgesvdjBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgesvdjBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the batched Jacobi SVD.
 ///
 /// Calls [`cusolverDnDgesvdjBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -1326,7 +1550,9 @@ pub unsafe fn sgesvdj_batched_buffer_size(
 ///   until the stream has finished the work.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgesvdjBatched_bufferSize"))]
 #[inline]
 pub unsafe fn dgesvdj_batched_buffer_size(
@@ -1345,6 +1571,7 @@ pub unsafe fn dgesvdj_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgesvdjBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgesvdjBatched_bufferSize(
@@ -1367,17 +1594,23 @@ pub unsafe fn dgesvdj_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgesvdjBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgesvdjBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the batched Jacobi SVD.
 ///
 /// Calls [`cusolverDnCgesvdjBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -1386,7 +1619,9 @@ pub unsafe fn dgesvdj_batched_buffer_size(
 ///   until the stream has finished the work.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgesvdjBatched_bufferSize"))]
 #[inline]
 pub unsafe fn cgesvdj_batched_buffer_size(
@@ -1405,6 +1640,7 @@ pub unsafe fn cgesvdj_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgesvdjBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgesvdjBatched_bufferSize(
@@ -1427,17 +1663,23 @@ pub unsafe fn cgesvdj_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgesvdjBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgesvdjBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the batched Jacobi SVD.
 ///
 /// Calls [`cusolverDnZgesvdjBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -1446,7 +1688,9 @@ pub unsafe fn cgesvdj_batched_buffer_size(
 ///   until the stream has finished the work.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgesvdjBatched_bufferSize"))]
 #[inline]
 pub unsafe fn zgesvdj_batched_buffer_size(
@@ -1465,6 +1709,7 @@ pub unsafe fn zgesvdj_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgesvdjBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgesvdjBatched_bufferSize(
@@ -1487,17 +1732,22 @@ pub unsafe fn zgesvdj_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgesvdjBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgesvdjBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Computes the SVDs of consecutive small matrices by Jacobi rotations.
 ///
 /// Calls [`cusolverDnSgesvdjBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -1510,7 +1760,9 @@ pub unsafe fn zgesvdj_batched_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgesvdjBatched"))]
 #[inline]
 pub unsafe fn sgesvdj_batched(
@@ -1531,6 +1783,7 @@ pub unsafe fn sgesvdj_batched(
     params: sys::gesvdjInfo_t,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgesvdjBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgesvdjBatched(
@@ -1555,17 +1808,22 @@ pub unsafe fn sgesvdj_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgesvdjBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgesvdjBatched));
+    }
     Ok(())
 }
 
 /// Computes the SVDs of consecutive small matrices by Jacobi rotations.
 ///
 /// Calls [`cusolverDnDgesvdjBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -1578,7 +1836,9 @@ pub unsafe fn sgesvdj_batched(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgesvdjBatched"))]
 #[inline]
 pub unsafe fn dgesvdj_batched(
@@ -1599,6 +1859,7 @@ pub unsafe fn dgesvdj_batched(
     params: sys::gesvdjInfo_t,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgesvdjBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgesvdjBatched(
@@ -1623,17 +1884,22 @@ pub unsafe fn dgesvdj_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgesvdjBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgesvdjBatched));
+    }
     Ok(())
 }
 
 /// Computes the SVDs of consecutive small matrices by Jacobi rotations.
 ///
 /// Calls [`cusolverDnCgesvdjBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -1646,7 +1912,9 @@ pub unsafe fn dgesvdj_batched(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgesvdjBatched"))]
 #[inline]
 pub unsafe fn cgesvdj_batched(
@@ -1667,6 +1935,7 @@ pub unsafe fn cgesvdj_batched(
     params: sys::gesvdjInfo_t,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgesvdjBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgesvdjBatched(
@@ -1691,17 +1960,22 @@ pub unsafe fn cgesvdj_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgesvdjBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgesvdjBatched));
+    }
     Ok(())
 }
 
 /// Computes the SVDs of consecutive small matrices by Jacobi rotations.
 ///
 /// Calls [`cusolverDnZgesvdjBatched`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -1714,7 +1988,9 @@ pub unsafe fn cgesvdj_batched(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgesvdjBatched"))]
 #[inline]
 pub unsafe fn zgesvdj_batched(
@@ -1735,6 +2011,7 @@ pub unsafe fn zgesvdj_batched(
     params: sys::gesvdjInfo_t,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgesvdjBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgesvdjBatched(
@@ -1759,17 +2036,22 @@ pub unsafe fn zgesvdj_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgesvdjBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgesvdjBatched));
+    }
     Ok(())
 }
 
 /// Returns the elements of workspace for the Jacobi SVD.
 ///
 /// Calls [`cusolverDnSgesvdj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -1778,7 +2060,9 @@ pub unsafe fn zgesvdj_batched(
 ///   until the stream has finished the work.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgesvdj_bufferSize"))]
 #[inline]
 pub unsafe fn sgesvdj_buffer_size(
@@ -1797,6 +2081,7 @@ pub unsafe fn sgesvdj_buffer_size(
     params: sys::gesvdjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgesvdj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgesvdj_bufferSize(
@@ -1819,17 +2104,22 @@ pub unsafe fn sgesvdj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgesvdj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgesvdj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the Jacobi SVD.
 ///
 /// Calls [`cusolverDnDgesvdj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -1838,7 +2128,9 @@ pub unsafe fn sgesvdj_buffer_size(
 ///   until the stream has finished the work.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgesvdj_bufferSize"))]
 #[inline]
 pub unsafe fn dgesvdj_buffer_size(
@@ -1857,6 +2149,7 @@ pub unsafe fn dgesvdj_buffer_size(
     params: sys::gesvdjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgesvdj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgesvdj_bufferSize(
@@ -1879,17 +2172,22 @@ pub unsafe fn dgesvdj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgesvdj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgesvdj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the Jacobi SVD.
 ///
 /// Calls [`cusolverDnCgesvdj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -1898,7 +2196,9 @@ pub unsafe fn dgesvdj_buffer_size(
 ///   until the stream has finished the work.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgesvdj_bufferSize"))]
 #[inline]
 pub unsafe fn cgesvdj_buffer_size(
@@ -1917,6 +2217,7 @@ pub unsafe fn cgesvdj_buffer_size(
     params: sys::gesvdjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgesvdj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgesvdj_bufferSize(
@@ -1939,17 +2240,22 @@ pub unsafe fn cgesvdj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgesvdj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgesvdj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Returns the elements of workspace for the Jacobi SVD.
 ///
 /// Calls [`cusolverDnZgesvdj_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -1958,7 +2264,9 @@ pub unsafe fn cgesvdj_buffer_size(
 ///   until the stream has finished the work.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgesvdj_bufferSize"))]
 #[inline]
 pub unsafe fn zgesvdj_buffer_size(
@@ -1977,6 +2285,7 @@ pub unsafe fn zgesvdj_buffer_size(
     params: sys::gesvdjInfo_t,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgesvdj_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgesvdj_bufferSize(
@@ -1999,17 +2308,22 @@ pub unsafe fn zgesvdj_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgesvdj_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgesvdj_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Computes the SVD by Jacobi rotations.
 ///
 /// Calls [`cusolverDnSgesvdj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -2022,7 +2336,9 @@ pub unsafe fn zgesvdj_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgesvdj"))]
 #[inline]
 pub unsafe fn sgesvdj(
@@ -2043,6 +2359,7 @@ pub unsafe fn sgesvdj(
     info: DevicePtrMut<c_int>,
     params: sys::gesvdjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgesvdj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgesvdj(
@@ -2067,17 +2384,22 @@ pub unsafe fn sgesvdj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgesvdj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgesvdj));
+    }
     Ok(())
 }
 
 /// Computes the SVD by Jacobi rotations.
 ///
 /// Calls [`cusolverDnDgesvdj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -2090,7 +2412,9 @@ pub unsafe fn sgesvdj(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgesvdj"))]
 #[inline]
 pub unsafe fn dgesvdj(
@@ -2111,6 +2435,7 @@ pub unsafe fn dgesvdj(
     info: DevicePtrMut<c_int>,
     params: sys::gesvdjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgesvdj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgesvdj(
@@ -2135,17 +2460,22 @@ pub unsafe fn dgesvdj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgesvdj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgesvdj));
+    }
     Ok(())
 }
 
 /// Computes the SVD by Jacobi rotations.
 ///
 /// Calls [`cusolverDnCgesvdj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -2158,7 +2488,9 @@ pub unsafe fn dgesvdj(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgesvdj"))]
 #[inline]
 pub unsafe fn cgesvdj(
@@ -2179,6 +2511,7 @@ pub unsafe fn cgesvdj(
     info: DevicePtrMut<c_int>,
     params: sys::gesvdjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgesvdj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgesvdj(
@@ -2203,17 +2536,22 @@ pub unsafe fn cgesvdj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgesvdj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgesvdj));
+    }
     Ok(())
 }
 
 /// Computes the SVD by Jacobi rotations.
 ///
 /// Calls [`cusolverDnZgesvdj`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -2226,7 +2564,9 @@ pub unsafe fn cgesvdj(
 ///   conflicting use until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `params` must be a live handle.
+/// - No other thread may use `handle` or `params` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgesvdj"))]
 #[inline]
 pub unsafe fn zgesvdj(
@@ -2247,6 +2587,7 @@ pub unsafe fn zgesvdj(
     info: DevicePtrMut<c_int>,
     params: sys::gesvdjInfo_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgesvdj);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgesvdj(
@@ -2271,6 +2612,9 @@ pub unsafe fn zgesvdj(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgesvdj));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgesvdj));
+    }
     Ok(())
 }
 
@@ -2278,11 +2622,14 @@ pub unsafe fn zgesvdj(
 ///
 /// Calls
 /// [`cusolverDnSgesvdaStridedBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_s` must point to device memory for what the solver will be given, with no conflicting use
@@ -2291,6 +2638,8 @@ pub unsafe fn zgesvdj(
 ///   until the stream has finished the work.
 /// - `d_v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgesvdaStridedBatched_bufferSize"))]
 #[inline]
 pub unsafe fn sgesvda_strided_batched_buffer_size(
@@ -2313,6 +2662,7 @@ pub unsafe fn sgesvda_strided_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgesvdaStridedBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgesvdaStridedBatched_bufferSize(
@@ -2339,6 +2689,9 @@ pub unsafe fn sgesvda_strided_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgesvdaStridedBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgesvdaStridedBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
@@ -2346,11 +2699,14 @@ pub unsafe fn sgesvda_strided_batched_buffer_size(
 ///
 /// Calls
 /// [`cusolverDnDgesvdaStridedBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_s` must point to device memory for what the solver will be given, with no conflicting use
@@ -2359,6 +2715,8 @@ pub unsafe fn sgesvda_strided_batched_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgesvdaStridedBatched_bufferSize"))]
 #[inline]
 pub unsafe fn dgesvda_strided_batched_buffer_size(
@@ -2381,6 +2739,7 @@ pub unsafe fn dgesvda_strided_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgesvdaStridedBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgesvdaStridedBatched_bufferSize(
@@ -2407,6 +2766,9 @@ pub unsafe fn dgesvda_strided_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgesvdaStridedBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgesvdaStridedBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
@@ -2414,11 +2776,14 @@ pub unsafe fn dgesvda_strided_batched_buffer_size(
 ///
 /// Calls
 /// [`cusolverDnCgesvdaStridedBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_s` must point to device memory for what the solver will be given, with no conflicting use
@@ -2427,6 +2792,8 @@ pub unsafe fn dgesvda_strided_batched_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgesvdaStridedBatched_bufferSize"))]
 #[inline]
 pub unsafe fn cgesvda_strided_batched_buffer_size(
@@ -2449,6 +2816,7 @@ pub unsafe fn cgesvda_strided_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgesvdaStridedBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgesvdaStridedBatched_bufferSize(
@@ -2475,6 +2843,9 @@ pub unsafe fn cgesvda_strided_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgesvdaStridedBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgesvdaStridedBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
@@ -2482,11 +2853,14 @@ pub unsafe fn cgesvda_strided_batched_buffer_size(
 ///
 /// Calls
 /// [`cusolverDnZgesvdaStridedBatched_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `d_s` must point to device memory for what the solver will be given, with no conflicting use
@@ -2495,6 +2869,8 @@ pub unsafe fn cgesvda_strided_batched_buffer_size(
 ///   until the stream has finished the work.
 /// - `d_v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgesvdaStridedBatched_bufferSize"))]
 #[inline]
 pub unsafe fn zgesvda_strided_batched_buffer_size(
@@ -2517,6 +2893,7 @@ pub unsafe fn zgesvda_strided_batched_buffer_size(
     batch_size: c_int,
 ) -> Result<c_int> {
     let mut lwork: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgesvdaStridedBatched_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgesvdaStridedBatched_bufferSize(
@@ -2543,17 +2920,23 @@ pub unsafe fn zgesvda_strided_batched_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgesvdaStridedBatched_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgesvdaStridedBatched_bufferSize));
+    }
     Ok(lwork)
 }
 
 /// Approximates the SVDs of evenly spaced tall matrices.
 ///
 /// Calls [`cusolverDnSgesvdaStridedBatched`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_s` must point to device memory for room for the singular values of each matrix, with no
@@ -2568,6 +2951,8 @@ pub unsafe fn zgesvda_strided_batched_buffer_size(
 ///   succeeded, with no conflicting use until the stream has finished the work.
 /// - `h_r_nrm_f` must be null, or point to `batchSize` writable values on the host, which nothing
 ///   uses or frees until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnSgesvdaStridedBatched"))]
 #[inline]
 pub unsafe fn sgesvda_strided_batched(
@@ -2593,6 +2978,7 @@ pub unsafe fn sgesvda_strided_batched(
     h_r_nrm_f: *mut f64,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnSgesvdaStridedBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnSgesvdaStridedBatched(
@@ -2622,17 +3008,23 @@ pub unsafe fn sgesvda_strided_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnSgesvdaStridedBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnSgesvdaStridedBatched));
+    }
     Ok(())
 }
 
 /// Approximates the SVDs of evenly spaced tall matrices.
 ///
 /// Calls [`cusolverDnDgesvdaStridedBatched`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_s` must point to device memory for room for the singular values of each matrix, with no
@@ -2647,6 +3039,8 @@ pub unsafe fn sgesvda_strided_batched(
 ///   succeeded, with no conflicting use until the stream has finished the work.
 /// - `h_r_nrm_f` must be null, or point to `batchSize` writable values on the host, which nothing
 ///   uses or frees until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnDgesvdaStridedBatched"))]
 #[inline]
 pub unsafe fn dgesvda_strided_batched(
@@ -2672,6 +3066,7 @@ pub unsafe fn dgesvda_strided_batched(
     h_r_nrm_f: *mut f64,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnDgesvdaStridedBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnDgesvdaStridedBatched(
@@ -2701,17 +3096,23 @@ pub unsafe fn dgesvda_strided_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnDgesvdaStridedBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnDgesvdaStridedBatched));
+    }
     Ok(())
 }
 
 /// Approximates the SVDs of evenly spaced tall matrices.
 ///
 /// Calls [`cusolverDnCgesvdaStridedBatched`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_s` must point to device memory for room for the singular values of each matrix, with no
@@ -2726,6 +3127,8 @@ pub unsafe fn dgesvda_strided_batched(
 ///   succeeded, with no conflicting use until the stream has finished the work.
 /// - `h_r_nrm_f` must be null, or point to `batchSize` writable values on the host, which nothing
 ///   uses or frees until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnCgesvdaStridedBatched"))]
 #[inline]
 pub unsafe fn cgesvda_strided_batched(
@@ -2751,6 +3154,7 @@ pub unsafe fn cgesvda_strided_batched(
     h_r_nrm_f: *mut f64,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnCgesvdaStridedBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnCgesvdaStridedBatched(
@@ -2780,17 +3184,23 @@ pub unsafe fn cgesvda_strided_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnCgesvdaStridedBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnCgesvdaStridedBatched));
+    }
     Ok(())
 }
 
 /// Approximates the SVDs of evenly spaced tall matrices.
 ///
 /// Calls [`cusolverDnZgesvdaStridedBatched`](https://docs.nvidia.com/cuda/cusolver/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `d_a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `d_s` must point to device memory for room for the singular values of each matrix, with no
@@ -2805,6 +3215,8 @@ pub unsafe fn cgesvda_strided_batched(
 ///   succeeded, with no conflicting use until the stream has finished the work.
 /// - `h_r_nrm_f` must be null, or point to `batchSize` writable values on the host, which nothing
 ///   uses or frees until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnZgesvdaStridedBatched"))]
 #[inline]
 pub unsafe fn zgesvda_strided_batched(
@@ -2830,6 +3242,7 @@ pub unsafe fn zgesvda_strided_batched(
     h_r_nrm_f: *mut f64,
     batch_size: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnZgesvdaStridedBatched);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnZgesvdaStridedBatched(
@@ -2859,20 +3272,24 @@ pub unsafe fn zgesvda_strided_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnZgesvdaStridedBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnZgesvdaStridedBatched));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for an SVD.
 ///
 /// Calls [`cusolverDnXgesvd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -2881,6 +3298,9 @@ pub unsafe fn zgesvda_strided_batched(
 ///   until the stream has finished the work.
 /// - `vt` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXgesvd_bufferSize"))]
 #[inline]
 pub unsafe fn xgesvd_buffer_size(
@@ -2905,6 +3325,7 @@ pub unsafe fn xgesvd_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgesvd_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgesvd_bufferSize(
@@ -2933,18 +3354,23 @@ pub unsafe fn xgesvd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgesvd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgesvd_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Computes the SVD by QR iteration, in the given types.
 ///
 /// Calls [`cusolverDnXgesvd`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -2959,6 +3385,9 @@ pub unsafe fn xgesvd_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXgesvd"))]
 #[inline]
@@ -2987,6 +3416,7 @@ pub unsafe fn xgesvd(
     workspace_in_bytes_on_host: usize,
     info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgesvd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgesvd(
@@ -3018,20 +3448,24 @@ pub unsafe fn xgesvd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgesvd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgesvd));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a polar SVD.
 ///
 /// Calls [`cusolverDnXgesvdp_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `s` must point to device memory for what the solver will be given, with no conflicting use
@@ -3040,6 +3474,9 @@ pub unsafe fn xgesvd(
 ///   until the stream has finished the work.
 /// - `v` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXgesvdp_bufferSize"))]
 #[inline]
 pub unsafe fn xgesvdp_buffer_size(
@@ -3064,6 +3501,7 @@ pub unsafe fn xgesvdp_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgesvdp_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgesvdp_bufferSize(
@@ -3092,18 +3530,23 @@ pub unsafe fn xgesvdp_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgesvdp_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgesvdp_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Computes the SVD through the polar decomposition, and returns how far `A` was perturbed.
 ///
 /// Calls [`cusolverDnXgesvdp`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `s` must point to device memory for room for the singular values of each matrix, with no
@@ -3118,6 +3561,9 @@ pub unsafe fn xgesvdp_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXgesvdp"))]
 #[inline]
@@ -3147,6 +3593,7 @@ pub unsafe fn xgesvdp(
     d_info: DevicePtrMut<c_int>,
 ) -> Result<f64> {
     let mut h_err_sigma: f64 = f64::default();
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgesvdp);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgesvdp(
@@ -3179,20 +3626,24 @@ pub unsafe fn xgesvdp(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgesvdp));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgesvdp));
+    }
     Ok(h_err_sigma)
 }
 
 /// Returns the bytes of device and host workspace for a randomised SVD.
 ///
 /// Calls [`cusolverDnXgesvdr_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `srand` must point to device memory for what the solver will be given, with no conflicting use
@@ -3201,6 +3652,9 @@ pub unsafe fn xgesvdp(
 ///   until the stream has finished the work.
 /// - `vrand` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXgesvdr_bufferSize"))]
 #[inline]
 pub unsafe fn xgesvdr_buffer_size(
@@ -3228,6 +3682,7 @@ pub unsafe fn xgesvdr_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgesvdr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgesvdr_bufferSize(
@@ -3259,18 +3714,23 @@ pub unsafe fn xgesvdr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgesvdr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgesvdr_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Approximates the `k` largest singular values by random sampling.
 ///
 /// Calls [`cusolverDnXgesvdr`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `srand` must point to device memory for room for the singular values of each matrix, with no
@@ -3285,6 +3745,9 @@ pub unsafe fn xgesvdr_buffer_size(
 ///   by `malloc`, which nothing uses or frees until the stream has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXgesvdr"))]
 #[inline]
@@ -3316,6 +3779,7 @@ pub unsafe fn xgesvdr(
     workspace_in_bytes_on_host: usize,
     d_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXgesvdr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXgesvdr(
@@ -3350,24 +3814,31 @@ pub unsafe fn xgesvdr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXgesvdr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXgesvdr));
+    }
     Ok(())
 }
 
 /// Returns the bytes of device and host workspace for a polar decomposition.
 ///
 /// Calls [`cusolverDnXpolar_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html), since
-/// CUDA 13.2. Only if linked statically can a failure drain the latch.
+/// CUDA 13.2. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`).
+/// Returns (`workspace_in_bytes_on_device`, `workspace_in_bytes_on_host`). Success on a dead device
+/// becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
 /// - `h` must point to device memory for what the solver will be given, with no conflicting use
 ///   until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusolverDnXpolar_bufferSize"))]
 #[inline]
 pub unsafe fn xpolar_buffer_size(
@@ -3386,6 +3857,7 @@ pub unsafe fn xpolar_buffer_size(
 ) -> Result<(usize, usize)> {
     let mut workspace_in_bytes_on_device: usize = 0;
     let mut workspace_in_bytes_on_host: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXpolar_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXpolar_bufferSize(
@@ -3408,18 +3880,23 @@ pub unsafe fn xpolar_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXpolar_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXpolar_bufferSize));
+    }
     Ok((workspace_in_bytes_on_device, workspace_in_bytes_on_host))
 }
 
 /// Splits a matrix into an orthonormal factor and a Hermitian one.
 ///
 /// Calls [`cusolverDnXpolar`](https://docs.nvidia.com/cuda/cusolver/index.html), since CUDA 13.2.
-/// Only if linked statically can a failure drain the latch.
+/// Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `params` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `params` must be a live handle, or null for the defaults.
 /// - `a` must point to device memory for all that the dimensions, its leading dimension and any
 ///   batch describe, with no conflicting use until the stream has finished the work.
 /// - `h` must point to device memory for all that the dimensions, its leading dimension and any
@@ -3436,6 +3913,9 @@ pub unsafe fn xpolar_buffer_size(
 ///   has finished the work.
 /// - `d_info` must point to device memory for an integer for each matrix, which tells whether it
 ///   succeeded, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `params` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Each untyped pointer must point to values of the type that the call names for it.
 #[doc(alias("cusolverDnXpolar"))]
 #[inline]
@@ -3461,6 +3941,7 @@ pub unsafe fn xpolar(
     d_rcond: DevicePtrMut<f64>,
     d_info: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusolverDnXpolar);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusolverDnXpolar(
@@ -3488,6 +3969,9 @@ pub unsafe fn xpolar(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverDnXpolar));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverDnXpolar));
     }
     Ok(())
 }

@@ -9,15 +9,21 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Creates a handle for the current device.
 ///
 /// Calls [`cusparseCreate`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 #[doc(alias("cusparseCreate"))]
 #[inline]
 pub fn create() -> Result<sys::cusparseHandle_t> {
     let mut handle: sys::cusparseHandle_t = core::ptr::null_mut();
+    let _watch = crate::success::watch_latch(&symbols::cusparseCreate);
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cusparseCreate(&raw mut handle) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCreate));
     }
     Ok(handle)
 }
@@ -25,14 +31,17 @@ pub fn create() -> Result<sys::cusparseHandle_t> {
 /// Frees a handle.
 ///
 /// Calls [`cusparseDestroy`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
 ///
 /// # Safety
 ///
-/// - `handle` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `handle` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDestroy"))]
 #[inline]
 pub unsafe fn destroy(handle: sys::cusparseHandle_t) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDestroy);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseDestroy(handle) };
     if status.0 != 0 {
@@ -44,19 +53,27 @@ pub unsafe fn destroy(handle: sys::cusparseHandle_t) -> Result<()> {
 /// Returns the library's version as one number.
 ///
 /// Calls [`cusparseGetVersion`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseGetVersion"))]
 #[inline]
 pub unsafe fn get_version(handle: sys::cusparseHandle_t) -> Result<c_int> {
     let mut version: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseGetVersion);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseGetVersion(handle, &raw mut version) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseGetVersion));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseGetVersion));
     }
     Ok(version)
 }
@@ -110,12 +127,17 @@ pub fn get_error_string(status_: sys::cusparseStatus_t) -> Result<&'static CStr>
 /// Chooses the stream for the handle's work.
 ///
 /// Calls [`cusparseSetStream`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `stream_id` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `stream_id` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The stream must outlive its use by the handle.
 #[doc(alias("cusparseSetStream"))]
 #[inline]
@@ -123,10 +145,14 @@ pub unsafe fn set_stream(
     handle: sys::cusparseHandle_t,
     stream_id: sys::cudaStream_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSetStream);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseSetStream(handle, stream_id) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSetStream));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSetStream));
     }
     Ok(())
 }
@@ -134,19 +160,27 @@ pub unsafe fn set_stream(
 /// Returns the handle's stream.
 ///
 /// Calls [`cusparseGetStream`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseGetStream"))]
 #[inline]
 pub unsafe fn get_stream(handle: sys::cusparseHandle_t) -> Result<sys::cudaStream_t> {
     let mut stream_id: sys::cudaStream_t = core::ptr::null_mut();
+    let _watch = crate::success::watch_latch(&symbols::cusparseGetStream);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseGetStream(handle, &raw mut stream_id) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseGetStream));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseGetStream));
     }
     Ok(stream_id)
 }
@@ -154,21 +188,29 @@ pub unsafe fn get_stream(handle: sys::cusparseHandle_t) -> Result<sys::cudaStrea
 /// Returns whether the handle finds scalars on the host or the device.
 ///
 /// Calls [`cusparseGetPointerMode`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseGetPointerMode"))]
 #[inline]
 pub unsafe fn get_pointer_mode(
     handle: sys::cusparseHandle_t,
 ) -> Result<sys::cusparsePointerMode_t> {
     let mut mode: sys::cusparsePointerMode_t = sys::cusparsePointerMode_t::default();
+    let _watch = crate::success::watch_latch(&symbols::cusparseGetPointerMode);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseGetPointerMode(handle, &raw mut mode) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseGetPointerMode));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseGetPointerMode));
     }
     Ok(mode)
 }
@@ -176,21 +218,29 @@ pub unsafe fn get_pointer_mode(
 /// Chooses whether the handle finds scalars on the host or the device.
 ///
 /// Calls [`cusparseSetPointerMode`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSetPointerMode"))]
 #[inline]
 pub unsafe fn set_pointer_mode(
     handle: sys::cusparseHandle_t,
     mode: sys::cusparsePointerMode_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSetPointerMode);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseSetPointerMode(handle, mode) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSetPointerMode));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSetPointerMode));
     }
     Ok(())
 }
@@ -204,6 +254,7 @@ pub unsafe fn set_pointer_mode(
 ///
 /// - `callback` must be sound to call with the arguments that CUDA gives it, on any thread, for as
 ///   long as CUDA keeps it, and must not unwind.
+/// - No other thread may be inside cuSPARSE, since the log belongs to the whole process.
 #[doc(alias("cusparseLoggerSetCallback"))]
 #[inline]
 pub unsafe fn logger_set_callback(callback: sys::cusparseLoggerCallback_t) -> Result<()> {
@@ -223,6 +274,7 @@ pub unsafe fn logger_set_callback(callback: sys::cusparseLoggerCallback_t) -> Re
 /// # Safety
 ///
 /// - `file` must be a C stream that stays open until the logger is given another.
+/// - No other thread may be inside cuSPARSE, since the log belongs to the whole process.
 #[doc(alias("cusparseLoggerSetFile"))]
 #[inline]
 pub unsafe fn logger_set_file(file: *mut sys::FILE) -> Result<()> {
@@ -238,10 +290,14 @@ pub unsafe fn logger_set_file(file: *mut sys::FILE) -> Result<()> {
 ///
 /// Calls [`cusparseLoggerOpenFile`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
 /// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+///
+/// # Safety
+///
+/// - No other thread may be inside cuSPARSE, since the log belongs to the whole process.
 #[doc(alias("cusparseLoggerOpenFile"))]
 #[inline]
-pub fn logger_open_file(log_file: &CStr) -> Result<()> {
-    // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
+pub unsafe fn logger_open_file(log_file: &CStr) -> Result<()> {
+    // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseLoggerOpenFile(log_file.as_ptr()) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseLoggerOpenFile));

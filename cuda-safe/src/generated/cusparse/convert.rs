@@ -9,12 +9,14 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Counts a dense matrix's nonzero entries, by row or column and in all.
 ///
 /// Calls [`cusparseSnnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `nnz_per_row_col` must point to device memory for a count for each row or each column, as
@@ -22,6 +24,9 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSnnz"))]
 #[inline]
 pub unsafe fn snnz(
@@ -35,6 +40,7 @@ pub unsafe fn snnz(
     nnz_per_row_col: DevicePtrMut<c_int>,
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSnnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSnnz(
@@ -52,18 +58,23 @@ pub unsafe fn snnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSnnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSnnz));
+    }
     Ok(())
 }
 
 /// Counts a dense matrix's nonzero entries, by row or column and in all.
 ///
 /// Calls [`cusparseDnnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `nnz_per_row_col` must point to device memory for a count for each row or each column, as
@@ -71,6 +82,9 @@ pub unsafe fn snnz(
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDnnz"))]
 #[inline]
 pub unsafe fn dnnz(
@@ -84,6 +98,7 @@ pub unsafe fn dnnz(
     nnz_per_row_col: DevicePtrMut<c_int>,
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDnnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDnnz(
@@ -101,18 +116,23 @@ pub unsafe fn dnnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDnnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDnnz));
+    }
     Ok(())
 }
 
 /// Counts a dense matrix's nonzero entries, by row or column and in all.
 ///
 /// Calls [`cusparseCnnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `nnz_per_row_col` must point to device memory for a count for each row or each column, as
@@ -120,6 +140,9 @@ pub unsafe fn dnnz(
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCnnz"))]
 #[inline]
 pub unsafe fn cnnz(
@@ -133,6 +156,7 @@ pub unsafe fn cnnz(
     nnz_per_row_col: DevicePtrMut<c_int>,
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCnnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCnnz(
@@ -150,18 +174,23 @@ pub unsafe fn cnnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCnnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCnnz));
+    }
     Ok(())
 }
 
 /// Counts a dense matrix's nonzero entries, by row or column and in all.
 ///
 /// Calls [`cusparseZnnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `nnz_per_row_col` must point to device memory for a count for each row or each column, as
@@ -169,6 +198,9 @@ pub unsafe fn cnnz(
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZnnz"))]
 #[inline]
 pub unsafe fn znnz(
@@ -182,6 +214,7 @@ pub unsafe fn znnz(
     nnz_per_row_col: DevicePtrMut<c_int>,
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZnnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZnnz(
@@ -199,27 +232,36 @@ pub unsafe fn znnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZnnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZnnz));
+    }
     Ok(())
 }
 
 /// Counts a CSR matrix's entries that exceed a tolerance.
 ///
 /// Calls [`cusparseSnnz_compress`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_per_row` must point to device memory for a count for each row, with no conflicting use
 ///   until the stream has finished the work.
 /// - `nnz_c` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSnnz_compress"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -233,6 +275,7 @@ pub unsafe fn snnz_compress(
     nnz_c: ScalarMut<'_, c_int>,
     tol: f32,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSnnz_compress);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSnnz_compress(
@@ -249,27 +292,36 @@ pub unsafe fn snnz_compress(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSnnz_compress));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSnnz_compress));
+    }
     Ok(())
 }
 
 /// Counts a CSR matrix's entries that exceed a tolerance.
 ///
 /// Calls [`cusparseDnnz_compress`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_per_row` must point to device memory for a count for each row, with no conflicting use
 ///   until the stream has finished the work.
 /// - `nnz_c` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDnnz_compress"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -283,6 +335,7 @@ pub unsafe fn dnnz_compress(
     nnz_c: ScalarMut<'_, c_int>,
     tol: f64,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDnnz_compress);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDnnz_compress(
@@ -299,27 +352,36 @@ pub unsafe fn dnnz_compress(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDnnz_compress));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDnnz_compress));
+    }
     Ok(())
 }
 
 /// Counts a CSR matrix's entries that exceed a tolerance.
 ///
 /// Calls [`cusparseCnnz_compress`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_per_row` must point to device memory for a count for each row, with no conflicting use
 ///   until the stream has finished the work.
 /// - `nnz_c` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCnnz_compress"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -333,6 +395,7 @@ pub unsafe fn cnnz_compress(
     nnz_c: ScalarMut<'_, c_int>,
     tol: sys::cuComplex,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCnnz_compress);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCnnz_compress(
@@ -349,27 +412,36 @@ pub unsafe fn cnnz_compress(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCnnz_compress));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCnnz_compress));
+    }
     Ok(())
 }
 
 /// Counts a CSR matrix's entries that exceed a tolerance.
 ///
 /// Calls [`cusparseZnnz_compress`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_per_row` must point to device memory for a count for each row, with no conflicting use
 ///   until the stream has finished the work.
 /// - `nnz_c` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZnnz_compress"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -383,6 +455,7 @@ pub unsafe fn znnz_compress(
     nnz_c: ScalarMut<'_, c_int>,
     tol: sys::cuDoubleComplex,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZnnz_compress);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZnnz_compress(
@@ -399,25 +472,31 @@ pub unsafe fn znnz_compress(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZnnz_compress));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZnnz_compress));
+    }
     Ok(())
 }
 
 /// Copies a CSR matrix's entries that exceed a tolerance.
 ///
 /// Calls [`cusparseScsr2csr_compress`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_per_row` must point to device memory for a count for each row, with no conflicting use
 ///   until the stream has finished the work.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
@@ -426,7 +505,11 @@ pub unsafe fn znnz_compress(
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsr2csr_compress"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -445,6 +528,7 @@ pub unsafe fn scsr2csr_compress(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     tol: f32,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsr2csr_compress);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsr2csr_compress(
@@ -466,25 +550,31 @@ pub unsafe fn scsr2csr_compress(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsr2csr_compress));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsr2csr_compress));
+    }
     Ok(())
 }
 
 /// Copies a CSR matrix's entries that exceed a tolerance.
 ///
 /// Calls [`cusparseDcsr2csr_compress`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_per_row` must point to device memory for a count for each row, with no conflicting use
 ///   until the stream has finished the work.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
@@ -493,7 +583,11 @@ pub unsafe fn scsr2csr_compress(
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsr2csr_compress"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -512,6 +606,7 @@ pub unsafe fn dcsr2csr_compress(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     tol: f64,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsr2csr_compress);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsr2csr_compress(
@@ -533,25 +628,31 @@ pub unsafe fn dcsr2csr_compress(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsr2csr_compress));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsr2csr_compress));
+    }
     Ok(())
 }
 
 /// Copies a CSR matrix's entries that exceed a tolerance.
 ///
 /// Calls [`cusparseCcsr2csr_compress`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_per_row` must point to device memory for a count for each row, with no conflicting use
 ///   until the stream has finished the work.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
@@ -560,7 +661,11 @@ pub unsafe fn dcsr2csr_compress(
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsr2csr_compress"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -579,6 +684,7 @@ pub unsafe fn ccsr2csr_compress(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     tol: sys::cuComplex,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsr2csr_compress);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsr2csr_compress(
@@ -600,25 +706,31 @@ pub unsafe fn ccsr2csr_compress(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsr2csr_compress));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsr2csr_compress));
+    }
     Ok(())
 }
 
 /// Copies a CSR matrix's entries that exceed a tolerance.
 ///
 /// Calls [`cusparseZcsr2csr_compress`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_per_row` must point to device memory for a count for each row, with no conflicting use
 ///   until the stream has finished the work.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
@@ -627,7 +739,11 @@ pub unsafe fn ccsr2csr_compress(
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsr2csr_compress"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -646,6 +762,7 @@ pub unsafe fn zcsr2csr_compress(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     tol: sys::cuDoubleComplex,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsr2csr_compress);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsr2csr_compress(
@@ -667,21 +784,29 @@ pub unsafe fn zcsr2csr_compress(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsr2csr_compress));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsr2csr_compress));
+    }
     Ok(())
 }
 
 /// Compresses sorted row indices into row offsets.
 ///
 /// Calls [`cusparseXcoo2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `coo_row_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcoo2csr"))]
 #[inline]
 pub unsafe fn xcoo2csr(
@@ -692,6 +817,7 @@ pub unsafe fn xcoo2csr(
     csr_sorted_row_ptr: DevicePtrMut<c_int>,
     idx_base: sys::cusparseIndexBase_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcoo2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcoo2csr(
@@ -706,21 +832,29 @@ pub unsafe fn xcoo2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcoo2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcoo2csr));
+    }
     Ok(())
 }
 
 /// Expands row offsets into row indices.
 ///
 /// Calls [`cusparseXcsr2coo`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `coo_row_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcsr2coo"))]
 #[inline]
 pub unsafe fn xcsr2coo(
@@ -731,6 +865,7 @@ pub unsafe fn xcsr2coo(
     coo_row_ind: DevicePtrMut<c_int>,
     idx_base: sys::cusparseIndexBase_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcsr2coo);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcsr2coo(
@@ -745,29 +880,40 @@ pub unsafe fn xcsr2coo(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcsr2coo));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcsr2coo));
+    }
     Ok(())
 }
 
 /// Computes the row offsets and the number of blocks that a conversion will give.
 ///
 /// Calls [`cusparseXcsr2bsrNnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcsr2bsrNnz"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -784,6 +930,7 @@ pub unsafe fn xcsr2bsr_nnz(
     bsr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcsr2bsrNnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcsr2bsrNnz(
@@ -803,33 +950,44 @@ pub unsafe fn xcsr2bsr_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcsr2bsrNnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcsr2bsrNnz));
+    }
     Ok(())
 }
 
 /// Converts CSR to BSR with square blocks.
 ///
 /// Calls [`cusparseScsr2bsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsr2bsr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -848,6 +1006,7 @@ pub unsafe fn scsr2bsr(
     bsr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     bsr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsr2bsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsr2bsr(
@@ -869,33 +1028,44 @@ pub unsafe fn scsr2bsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsr2bsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsr2bsr));
+    }
     Ok(())
 }
 
 /// Converts CSR to BSR with square blocks.
 ///
 /// Calls [`cusparseDcsr2bsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsr2bsr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -914,6 +1084,7 @@ pub unsafe fn dcsr2bsr(
     bsr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     bsr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsr2bsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsr2bsr(
@@ -935,33 +1106,44 @@ pub unsafe fn dcsr2bsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsr2bsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsr2bsr));
+    }
     Ok(())
 }
 
 /// Converts CSR to BSR with square blocks.
 ///
 /// Calls [`cusparseCcsr2bsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsr2bsr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -980,6 +1162,7 @@ pub unsafe fn ccsr2bsr(
     bsr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     bsr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsr2bsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsr2bsr(
@@ -1001,33 +1184,44 @@ pub unsafe fn ccsr2bsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsr2bsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsr2bsr));
+    }
     Ok(())
 }
 
 /// Converts CSR to BSR with square blocks.
 ///
 /// Calls [`cusparseZcsr2bsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsr2bsr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1046,6 +1240,7 @@ pub unsafe fn zcsr2bsr(
     bsr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     bsr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsr2bsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsr2bsr(
@@ -1067,33 +1262,44 @@ pub unsafe fn zcsr2bsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsr2bsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsr2bsr));
+    }
     Ok(())
 }
 
 /// Converts BSR with square blocks to CSR.
 ///
 /// Calls [`cusparseSbsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1112,6 +1318,7 @@ pub unsafe fn sbsr2csr(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsr2csr(
@@ -1133,33 +1340,44 @@ pub unsafe fn sbsr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsr2csr));
+    }
     Ok(())
 }
 
 /// Converts BSR with square blocks to CSR.
 ///
 /// Calls [`cusparseDbsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1178,6 +1396,7 @@ pub unsafe fn dbsr2csr(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsr2csr(
@@ -1199,33 +1418,44 @@ pub unsafe fn dbsr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsr2csr));
+    }
     Ok(())
 }
 
 /// Converts BSR with square blocks to CSR.
 ///
 /// Calls [`cusparseCbsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1244,6 +1474,7 @@ pub unsafe fn cbsr2csr(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsr2csr(
@@ -1265,33 +1496,44 @@ pub unsafe fn cbsr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsr2csr));
+    }
     Ok(())
 }
 
 /// Converts BSR with square blocks to CSR.
 ///
 /// Calls [`cusparseZbsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1310,6 +1552,7 @@ pub unsafe fn zbsr2csr(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsr2csr(
@@ -1331,24 +1574,33 @@ pub unsafe fn zbsr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsr2csr));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSgebsr2gebsc_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgebsr2gebsc_bufferSize"))]
 #[inline]
 pub unsafe fn sgebsr2gebsc_buffer_size(
@@ -1363,6 +1615,7 @@ pub unsafe fn sgebsr2gebsc_buffer_size(
     col_block_dim: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgebsr2gebsc_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgebsr2gebsc_bufferSize(
@@ -1381,24 +1634,33 @@ pub unsafe fn sgebsr2gebsc_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgebsr2gebsc_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgebsr2gebsc_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDgebsr2gebsc_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgebsr2gebsc_bufferSize"))]
 #[inline]
 pub unsafe fn dgebsr2gebsc_buffer_size(
@@ -1413,6 +1675,7 @@ pub unsafe fn dgebsr2gebsc_buffer_size(
     col_block_dim: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgebsr2gebsc_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgebsr2gebsc_bufferSize(
@@ -1431,24 +1694,33 @@ pub unsafe fn dgebsr2gebsc_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgebsr2gebsc_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgebsr2gebsc_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCgebsr2gebsc_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgebsr2gebsc_bufferSize"))]
 #[inline]
 pub unsafe fn cgebsr2gebsc_buffer_size(
@@ -1463,6 +1735,7 @@ pub unsafe fn cgebsr2gebsc_buffer_size(
     col_block_dim: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgebsr2gebsc_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgebsr2gebsc_bufferSize(
@@ -1481,24 +1754,33 @@ pub unsafe fn cgebsr2gebsc_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgebsr2gebsc_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgebsr2gebsc_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZgebsr2gebsc_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgebsr2gebsc_bufferSize"))]
 #[inline]
 pub unsafe fn zgebsr2gebsc_buffer_size(
@@ -1513,6 +1795,7 @@ pub unsafe fn zgebsr2gebsc_buffer_size(
     col_block_dim: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgebsr2gebsc_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgebsr2gebsc_bufferSize(
@@ -1531,24 +1814,35 @@ pub unsafe fn zgebsr2gebsc_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgebsr2gebsc_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgebsr2gebsc_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSgebsr2gebsc_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgebsr2gebsc_bufferSizeExt"))]
 #[inline]
 pub unsafe fn sgebsr2gebsc_buffer_size_ext(
@@ -1563,6 +1857,7 @@ pub unsafe fn sgebsr2gebsc_buffer_size_ext(
     col_block_dim: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgebsr2gebsc_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgebsr2gebsc_bufferSizeExt(
@@ -1581,24 +1876,35 @@ pub unsafe fn sgebsr2gebsc_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgebsr2gebsc_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgebsr2gebsc_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDgebsr2gebsc_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgebsr2gebsc_bufferSizeExt"))]
 #[inline]
 pub unsafe fn dgebsr2gebsc_buffer_size_ext(
@@ -1613,6 +1919,7 @@ pub unsafe fn dgebsr2gebsc_buffer_size_ext(
     col_block_dim: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgebsr2gebsc_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgebsr2gebsc_bufferSizeExt(
@@ -1631,24 +1938,35 @@ pub unsafe fn dgebsr2gebsc_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgebsr2gebsc_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgebsr2gebsc_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCgebsr2gebsc_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgebsr2gebsc_bufferSizeExt"))]
 #[inline]
 pub unsafe fn cgebsr2gebsc_buffer_size_ext(
@@ -1663,6 +1981,7 @@ pub unsafe fn cgebsr2gebsc_buffer_size_ext(
     col_block_dim: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgebsr2gebsc_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgebsr2gebsc_bufferSizeExt(
@@ -1681,24 +2000,35 @@ pub unsafe fn cgebsr2gebsc_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgebsr2gebsc_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgebsr2gebsc_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZgebsr2gebsc_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgebsr2gebsc_bufferSizeExt"))]
 #[inline]
 pub unsafe fn zgebsr2gebsc_buffer_size_ext(
@@ -1713,6 +2043,7 @@ pub unsafe fn zgebsr2gebsc_buffer_size_ext(
     col_block_dim: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgebsr2gebsc_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgebsr2gebsc_bufferSizeExt(
@@ -1731,21 +2062,27 @@ pub unsafe fn zgebsr2gebsc_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgebsr2gebsc_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgebsr2gebsc_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Converts from compressed rows of blocks to compressed columns of blocks.
 ///
 /// Calls [`cusparseSgebsr2gebsc`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
@@ -1754,9 +2091,12 @@ pub unsafe fn zgebsr2gebsc_buffer_size_ext(
 /// - `bsc_row_ind` must point to device memory for an index for each stored block, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `bsc_col_ptr` must point to device memory for an offset for each column of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgebsr2gebsc"))]
 #[inline]
 pub unsafe fn sgebsr2gebsc(
@@ -1776,6 +2116,7 @@ pub unsafe fn sgebsr2gebsc(
     idx_base: sys::cusparseIndexBase_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgebsr2gebsc);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgebsr2gebsc(
@@ -1799,21 +2140,27 @@ pub unsafe fn sgebsr2gebsc(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgebsr2gebsc));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgebsr2gebsc));
+    }
     Ok(())
 }
 
 /// Converts from compressed rows of blocks to compressed columns of blocks.
 ///
 /// Calls [`cusparseDgebsr2gebsc`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
@@ -1822,9 +2169,12 @@ pub unsafe fn sgebsr2gebsc(
 /// - `bsc_row_ind` must point to device memory for an index for each stored block, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `bsc_col_ptr` must point to device memory for an offset for each column of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgebsr2gebsc"))]
 #[inline]
 pub unsafe fn dgebsr2gebsc(
@@ -1844,6 +2194,7 @@ pub unsafe fn dgebsr2gebsc(
     idx_base: sys::cusparseIndexBase_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgebsr2gebsc);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgebsr2gebsc(
@@ -1867,21 +2218,27 @@ pub unsafe fn dgebsr2gebsc(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgebsr2gebsc));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgebsr2gebsc));
+    }
     Ok(())
 }
 
 /// Converts from compressed rows of blocks to compressed columns of blocks.
 ///
 /// Calls [`cusparseCgebsr2gebsc`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
@@ -1890,9 +2247,12 @@ pub unsafe fn dgebsr2gebsc(
 /// - `bsc_row_ind` must point to device memory for an index for each stored block, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `bsc_col_ptr` must point to device memory for an offset for each column of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgebsr2gebsc"))]
 #[inline]
 pub unsafe fn cgebsr2gebsc(
@@ -1912,6 +2272,7 @@ pub unsafe fn cgebsr2gebsc(
     idx_base: sys::cusparseIndexBase_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgebsr2gebsc);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgebsr2gebsc(
@@ -1935,21 +2296,27 @@ pub unsafe fn cgebsr2gebsc(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgebsr2gebsc));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgebsr2gebsc));
+    }
     Ok(())
 }
 
 /// Converts from compressed rows of blocks to compressed columns of blocks.
 ///
 /// Calls [`cusparseZgebsr2gebsc`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
@@ -1958,9 +2325,12 @@ pub unsafe fn cgebsr2gebsc(
 /// - `bsc_row_ind` must point to device memory for an index for each stored block, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `bsc_col_ptr` must point to device memory for an offset for each column of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgebsr2gebsc"))]
 #[inline]
 pub unsafe fn zgebsr2gebsc(
@@ -1980,6 +2350,7 @@ pub unsafe fn zgebsr2gebsc(
     idx_base: sys::cusparseIndexBase_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgebsr2gebsc);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgebsr2gebsc(
@@ -2003,29 +2374,42 @@ pub unsafe fn zgebsr2gebsc(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgebsr2gebsc));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgebsr2gebsc));
+    }
     Ok(())
 }
 
 /// Converts the pattern of a BSR matrix with rectangular blocks to CSR.
 ///
 /// Calls [`cusparseXgebsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXgebsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2043,6 +2427,7 @@ pub unsafe fn xgebsr2csr(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXgebsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXgebsr2csr(
@@ -2063,33 +2448,44 @@ pub unsafe fn xgebsr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXgebsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXgebsr2csr));
+    }
     Ok(())
 }
 
 /// Converts BSR with rectangular blocks to CSR.
 ///
 /// Calls [`cusparseSgebsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgebsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2109,6 +2505,7 @@ pub unsafe fn sgebsr2csr(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgebsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgebsr2csr(
@@ -2131,33 +2528,44 @@ pub unsafe fn sgebsr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgebsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgebsr2csr));
+    }
     Ok(())
 }
 
 /// Converts BSR with rectangular blocks to CSR.
 ///
 /// Calls [`cusparseDgebsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgebsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2177,6 +2585,7 @@ pub unsafe fn dgebsr2csr(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgebsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgebsr2csr(
@@ -2199,33 +2608,44 @@ pub unsafe fn dgebsr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgebsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgebsr2csr));
+    }
     Ok(())
 }
 
 /// Converts BSR with rectangular blocks to CSR.
 ///
 /// Calls [`cusparseCgebsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgebsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2245,6 +2665,7 @@ pub unsafe fn cgebsr2csr(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgebsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgebsr2csr(
@@ -2267,33 +2688,44 @@ pub unsafe fn cgebsr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgebsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgebsr2csr));
+    }
     Ok(())
 }
 
 /// Converts BSR with rectangular blocks to CSR.
 ///
 /// Calls [`cusparseZgebsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgebsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2313,6 +2745,7 @@ pub unsafe fn zgebsr2csr(
     csr_sorted_row_ptr_c: DevicePtrMut<c_int>,
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgebsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgebsr2csr(
@@ -2335,25 +2768,34 @@ pub unsafe fn zgebsr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgebsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgebsr2csr));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseScsr2gebsr_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsr2gebsr_bufferSize"))]
 #[inline]
 pub unsafe fn scsr2gebsr_buffer_size(
@@ -2369,6 +2811,7 @@ pub unsafe fn scsr2gebsr_buffer_size(
     col_block_dim: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsr2gebsr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsr2gebsr_bufferSize(
@@ -2388,25 +2831,34 @@ pub unsafe fn scsr2gebsr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsr2gebsr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsr2gebsr_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDcsr2gebsr_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsr2gebsr_bufferSize"))]
 #[inline]
 pub unsafe fn dcsr2gebsr_buffer_size(
@@ -2422,6 +2874,7 @@ pub unsafe fn dcsr2gebsr_buffer_size(
     col_block_dim: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsr2gebsr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsr2gebsr_bufferSize(
@@ -2441,25 +2894,34 @@ pub unsafe fn dcsr2gebsr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsr2gebsr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsr2gebsr_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCcsr2gebsr_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsr2gebsr_bufferSize"))]
 #[inline]
 pub unsafe fn ccsr2gebsr_buffer_size(
@@ -2475,6 +2937,7 @@ pub unsafe fn ccsr2gebsr_buffer_size(
     col_block_dim: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsr2gebsr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsr2gebsr_bufferSize(
@@ -2494,25 +2957,34 @@ pub unsafe fn ccsr2gebsr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsr2gebsr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsr2gebsr_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZcsr2gebsr_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsr2gebsr_bufferSize"))]
 #[inline]
 pub unsafe fn zcsr2gebsr_buffer_size(
@@ -2528,6 +3000,7 @@ pub unsafe fn zcsr2gebsr_buffer_size(
     col_block_dim: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsr2gebsr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsr2gebsr_bufferSize(
@@ -2547,25 +3020,37 @@ pub unsafe fn zcsr2gebsr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsr2gebsr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsr2gebsr_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseScsr2gebsr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsr2gebsr_bufferSizeExt"))]
 #[inline]
 pub unsafe fn scsr2gebsr_buffer_size_ext(
@@ -2581,6 +3066,7 @@ pub unsafe fn scsr2gebsr_buffer_size_ext(
     col_block_dim: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsr2gebsr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsr2gebsr_bufferSizeExt(
@@ -2600,25 +3086,37 @@ pub unsafe fn scsr2gebsr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsr2gebsr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsr2gebsr_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDcsr2gebsr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsr2gebsr_bufferSizeExt"))]
 #[inline]
 pub unsafe fn dcsr2gebsr_buffer_size_ext(
@@ -2634,6 +3132,7 @@ pub unsafe fn dcsr2gebsr_buffer_size_ext(
     col_block_dim: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsr2gebsr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsr2gebsr_bufferSizeExt(
@@ -2653,25 +3152,37 @@ pub unsafe fn dcsr2gebsr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsr2gebsr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsr2gebsr_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCcsr2gebsr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsr2gebsr_bufferSizeExt"))]
 #[inline]
 pub unsafe fn ccsr2gebsr_buffer_size_ext(
@@ -2687,6 +3198,7 @@ pub unsafe fn ccsr2gebsr_buffer_size_ext(
     col_block_dim: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsr2gebsr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsr2gebsr_bufferSizeExt(
@@ -2706,25 +3218,37 @@ pub unsafe fn ccsr2gebsr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsr2gebsr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsr2gebsr_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZcsr2gebsr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsr2gebsr_bufferSizeExt"))]
 #[inline]
 pub unsafe fn zcsr2gebsr_buffer_size_ext(
@@ -2740,6 +3264,7 @@ pub unsafe fn zcsr2gebsr_buffer_size_ext(
     col_block_dim: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsr2gebsr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsr2gebsr_bufferSizeExt(
@@ -2759,31 +3284,42 @@ pub unsafe fn zcsr2gebsr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsr2gebsr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsr2gebsr_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Computes the row offsets and the number of blocks that a conversion will give.
 ///
 /// Calls [`cusparseXcsr2gebsrNnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcsr2gebsrNnz"))]
 #[inline]
 pub unsafe fn xcsr2gebsr_nnz(
@@ -2801,6 +3337,7 @@ pub unsafe fn xcsr2gebsr_nnz(
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcsr2gebsrNnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcsr2gebsrNnz(
@@ -2822,35 +3359,46 @@ pub unsafe fn xcsr2gebsr_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcsr2gebsrNnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcsr2gebsrNnz));
+    }
     Ok(())
 }
 
 /// Converts CSR to BSR with rectangular blocks.
 ///
 /// Calls [`cusparseScsr2gebsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsr2gebsr"))]
 #[inline]
 pub unsafe fn scsr2gebsr(
@@ -2870,6 +3418,7 @@ pub unsafe fn scsr2gebsr(
     col_block_dim: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsr2gebsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsr2gebsr(
@@ -2893,35 +3442,46 @@ pub unsafe fn scsr2gebsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsr2gebsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsr2gebsr));
+    }
     Ok(())
 }
 
 /// Converts CSR to BSR with rectangular blocks.
 ///
 /// Calls [`cusparseDcsr2gebsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsr2gebsr"))]
 #[inline]
 pub unsafe fn dcsr2gebsr(
@@ -2941,6 +3501,7 @@ pub unsafe fn dcsr2gebsr(
     col_block_dim: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsr2gebsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsr2gebsr(
@@ -2964,35 +3525,46 @@ pub unsafe fn dcsr2gebsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsr2gebsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsr2gebsr));
+    }
     Ok(())
 }
 
 /// Converts CSR to BSR with rectangular blocks.
 ///
 /// Calls [`cusparseCcsr2gebsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsr2gebsr"))]
 #[inline]
 pub unsafe fn ccsr2gebsr(
@@ -3012,6 +3584,7 @@ pub unsafe fn ccsr2gebsr(
     col_block_dim: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsr2gebsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsr2gebsr(
@@ -3035,35 +3608,46 @@ pub unsafe fn ccsr2gebsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsr2gebsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsr2gebsr));
+    }
     Ok(())
 }
 
 /// Converts CSR to BSR with rectangular blocks.
 ///
 /// Calls [`cusparseZcsr2gebsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsr2gebsr"))]
 #[inline]
 pub unsafe fn zcsr2gebsr(
@@ -3083,6 +3667,7 @@ pub unsafe fn zcsr2gebsr(
     col_block_dim: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsr2gebsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsr2gebsr(
@@ -3106,25 +3691,35 @@ pub unsafe fn zcsr2gebsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsr2gebsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsr2gebsr));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSgebsr2gebsr_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgebsr2gebsr_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3144,6 +3739,7 @@ pub unsafe fn sgebsr2gebsr_buffer_size(
     col_block_dim_c: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgebsr2gebsr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgebsr2gebsr_bufferSize(
@@ -3166,25 +3762,35 @@ pub unsafe fn sgebsr2gebsr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgebsr2gebsr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgebsr2gebsr_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDgebsr2gebsr_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgebsr2gebsr_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3204,6 +3810,7 @@ pub unsafe fn dgebsr2gebsr_buffer_size(
     col_block_dim_c: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgebsr2gebsr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgebsr2gebsr_bufferSize(
@@ -3226,25 +3833,35 @@ pub unsafe fn dgebsr2gebsr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgebsr2gebsr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgebsr2gebsr_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCgebsr2gebsr_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgebsr2gebsr_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3264,6 +3881,7 @@ pub unsafe fn cgebsr2gebsr_buffer_size(
     col_block_dim_c: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgebsr2gebsr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgebsr2gebsr_bufferSize(
@@ -3286,25 +3904,35 @@ pub unsafe fn cgebsr2gebsr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgebsr2gebsr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgebsr2gebsr_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZgebsr2gebsr_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgebsr2gebsr_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3324,6 +3952,7 @@ pub unsafe fn zgebsr2gebsr_buffer_size(
     col_block_dim_c: c_int,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgebsr2gebsr_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgebsr2gebsr_bufferSize(
@@ -3346,25 +3975,37 @@ pub unsafe fn zgebsr2gebsr_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgebsr2gebsr_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgebsr2gebsr_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSgebsr2gebsr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgebsr2gebsr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3384,6 +4025,7 @@ pub unsafe fn sgebsr2gebsr_buffer_size_ext(
     col_block_dim_c: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgebsr2gebsr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgebsr2gebsr_bufferSizeExt(
@@ -3406,25 +4048,37 @@ pub unsafe fn sgebsr2gebsr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgebsr2gebsr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgebsr2gebsr_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDgebsr2gebsr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgebsr2gebsr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3444,6 +4098,7 @@ pub unsafe fn dgebsr2gebsr_buffer_size_ext(
     col_block_dim_c: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgebsr2gebsr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgebsr2gebsr_bufferSizeExt(
@@ -3466,25 +4121,37 @@ pub unsafe fn dgebsr2gebsr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgebsr2gebsr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgebsr2gebsr_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCgebsr2gebsr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgebsr2gebsr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3504,6 +4171,7 @@ pub unsafe fn cgebsr2gebsr_buffer_size_ext(
     col_block_dim_c: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgebsr2gebsr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgebsr2gebsr_bufferSizeExt(
@@ -3526,25 +4194,37 @@ pub unsafe fn cgebsr2gebsr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgebsr2gebsr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgebsr2gebsr_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZgebsr2gebsr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgebsr2gebsr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3564,6 +4244,7 @@ pub unsafe fn zgebsr2gebsr_buffer_size_ext(
     col_block_dim_c: c_int,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgebsr2gebsr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgebsr2gebsr_bufferSizeExt(
@@ -3586,31 +4267,42 @@ pub unsafe fn zgebsr2gebsr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgebsr2gebsr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgebsr2gebsr_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Computes the row offsets and the number of blocks that a conversion will give.
 ///
 /// Calls [`cusparseXgebsr2gebsrNnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXgebsr2gebsrNnz"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3632,6 +4324,7 @@ pub unsafe fn xgebsr2gebsr_nnz(
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXgebsr2gebsrNnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXgebsr2gebsrNnz(
@@ -3656,35 +4349,46 @@ pub unsafe fn xgebsr2gebsr_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXgebsr2gebsrNnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXgebsr2gebsrNnz));
+    }
     Ok(())
 }
 
 /// Changes the shape of a BSR matrix's blocks.
 ///
 /// Calls [`cusparseSgebsr2gebsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgebsr2gebsr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3708,6 +4412,7 @@ pub unsafe fn sgebsr2gebsr(
     col_block_dim_c: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgebsr2gebsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgebsr2gebsr(
@@ -3734,35 +4439,46 @@ pub unsafe fn sgebsr2gebsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgebsr2gebsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgebsr2gebsr));
+    }
     Ok(())
 }
 
 /// Changes the shape of a BSR matrix's blocks.
 ///
 /// Calls [`cusparseDgebsr2gebsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgebsr2gebsr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3786,6 +4502,7 @@ pub unsafe fn dgebsr2gebsr(
     col_block_dim_c: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgebsr2gebsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgebsr2gebsr(
@@ -3812,35 +4529,46 @@ pub unsafe fn dgebsr2gebsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgebsr2gebsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgebsr2gebsr));
+    }
     Ok(())
 }
 
 /// Changes the shape of a BSR matrix's blocks.
 ///
 /// Calls [`cusparseCgebsr2gebsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgebsr2gebsr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3864,6 +4592,7 @@ pub unsafe fn cgebsr2gebsr(
     col_block_dim_c: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgebsr2gebsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgebsr2gebsr(
@@ -3890,35 +4619,46 @@ pub unsafe fn cgebsr2gebsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgebsr2gebsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgebsr2gebsr));
+    }
     Ok(())
 }
 
 /// Changes the shape of a BSR matrix's blocks.
 ///
 /// Calls [`cusparseZgebsr2gebsr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `bsr_sorted_val_c` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_c` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_c` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgebsr2gebsr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3942,6 +4682,7 @@ pub unsafe fn zgebsr2gebsr(
     col_block_dim_c: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgebsr2gebsr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgebsr2gebsr(
@@ -3968,19 +4709,27 @@ pub unsafe fn zgebsr2gebsr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgebsr2gebsr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgebsr2gebsr));
+    }
     Ok(())
 }
 
 /// Writes the numbers from zero up.
 ///
 /// Calls [`cusparseCreateIdentityPermutation`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `p` must point to device memory for `n` elements, with no conflicting use until the stream has
 ///   finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCreateIdentityPermutation"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3989,10 +4738,14 @@ pub unsafe fn create_identity_permutation(
     n: c_int,
     p: DevicePtrMut<c_int>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCreateIdentityPermutation);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseCreateIdentityPermutation(handle, n, p.as_raw() as _) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCreateIdentityPermutation));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCreateIdentityPermutation));
     }
     Ok(())
 }
@@ -4000,15 +4753,20 @@ pub unsafe fn create_identity_permutation(
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseXcoosort_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `coo_rows_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `coo_cols_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcoosort_bufferSizeExt"))]
 #[inline]
 pub unsafe fn xcoosort_buffer_size_ext(
@@ -4020,6 +4778,7 @@ pub unsafe fn xcoosort_buffer_size_ext(
     coo_cols_a: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcoosort_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcoosort_bufferSizeExt(
@@ -4035,25 +4794,32 @@ pub unsafe fn xcoosort_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcoosort_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcoosort_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Sorts a COO matrix's indices in place, and a permutation with them.
 ///
 /// Calls [`cusparseXcoosortByRow`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `coo_rows_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `coo_cols_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `p` must point to device memory for `nnz` elements, with no conflicting use until the stream
-///   has finished the work.
+/// - `p` must point to device memory for `nnz` elements, which if they are read are a permutation,
+///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcoosortByRow"))]
 #[inline]
 pub unsafe fn xcoosort_by_row(
@@ -4066,6 +4832,7 @@ pub unsafe fn xcoosort_by_row(
     p: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcoosortByRow);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcoosortByRow(
@@ -4082,25 +4849,32 @@ pub unsafe fn xcoosort_by_row(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcoosortByRow));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcoosortByRow));
+    }
     Ok(())
 }
 
 /// Sorts a COO matrix's indices in place, and a permutation with them.
 ///
 /// Calls [`cusparseXcoosortByColumn`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `coo_rows_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `coo_cols_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `p` must point to device memory for `nnz` elements, with no conflicting use until the stream
-///   has finished the work.
+/// - `p` must point to device memory for `nnz` elements, which if they are read are a permutation,
+///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcoosortByColumn"))]
 #[inline]
 pub unsafe fn xcoosort_by_column(
@@ -4113,6 +4887,7 @@ pub unsafe fn xcoosort_by_column(
     p: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcoosortByColumn);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcoosortByColumn(
@@ -4129,21 +4904,30 @@ pub unsafe fn xcoosort_by_column(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcoosortByColumn));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcoosortByColumn));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseXcsrsort_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `csr_row_ptr_a` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `handle` must be a live handle.
+/// - `csr_row_ptr_a` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcsrsort_bufferSizeExt"))]
 #[inline]
 pub unsafe fn xcsrsort_buffer_size_ext(
@@ -4155,6 +4939,7 @@ pub unsafe fn xcsrsort_buffer_size_ext(
     csr_col_ind_a: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcsrsort_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcsrsort_bufferSizeExt(
@@ -4170,26 +4955,35 @@ pub unsafe fn xcsrsort_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcsrsort_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcsrsort_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Sorts a compressed matrix's indices in place, and a permutation with them.
 ///
 /// Calls [`cusparseXcsrsort`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
-/// - `csr_row_ptr_a` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
+/// - `csr_row_ptr_a` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `p` must point to device memory for `nnz` elements, with no conflicting use until the stream
-///   has finished the work.
+/// - `p` must point to device memory for `nnz` elements, which if they are read are a permutation,
+///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcsrsort"))]
 #[inline]
 pub unsafe fn xcsrsort(
@@ -4203,6 +4997,7 @@ pub unsafe fn xcsrsort(
     p: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcsrsort);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcsrsort(
@@ -4220,21 +5015,30 @@ pub unsafe fn xcsrsort(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcsrsort));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcsrsort));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseXcscsort_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `csc_col_ptr_a` must point to device memory for an offset for each column, and one more, with
-///   no conflicting use until the stream has finished the work.
+/// - `handle` must be a live handle.
+/// - `csc_col_ptr_a` must point to device memory for an offset for each column, and one more, which
+///   if they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csc_row_ind_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcscsort_bufferSizeExt"))]
 #[inline]
 pub unsafe fn xcscsort_buffer_size_ext(
@@ -4246,6 +5050,7 @@ pub unsafe fn xcscsort_buffer_size_ext(
     csc_row_ind_a: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcscsort_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcscsort_bufferSizeExt(
@@ -4261,26 +5066,35 @@ pub unsafe fn xcscsort_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcscsort_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcscsort_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Sorts a compressed matrix's indices in place, and a permutation with them.
 ///
 /// Calls [`cusparseXcscsort`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
-/// - `csc_col_ptr_a` must point to device memory for an offset for each column, and one more, with
-///   no conflicting use until the stream has finished the work.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
+/// - `csc_col_ptr_a` must point to device memory for an offset for each column, and one more, which
+///   if they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csc_row_ind_a` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `p` must point to device memory for `nnz` elements, with no conflicting use until the stream
-///   has finished the work.
+/// - `p` must point to device memory for `nnz` elements, which if they are read are a permutation,
+///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcscsort"))]
 #[inline]
 pub unsafe fn xcscsort(
@@ -4294,6 +5108,7 @@ pub unsafe fn xcscsort(
     p: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcscsort);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcscsort(
@@ -4311,24 +5126,33 @@ pub unsafe fn xcscsort(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcscsort));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcscsort));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseScsru2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsru2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4343,6 +5167,7 @@ pub unsafe fn scsru2csr_buffer_size_ext(
     info: sys::csru2csrInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsru2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsru2csr_bufferSizeExt(
@@ -4360,24 +5185,33 @@ pub unsafe fn scsru2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsru2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsru2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDcsru2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsru2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4392,6 +5226,7 @@ pub unsafe fn dcsru2csr_buffer_size_ext(
     info: sys::csru2csrInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsru2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsru2csr_bufferSizeExt(
@@ -4409,24 +5244,33 @@ pub unsafe fn dcsru2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsru2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsru2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCcsru2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsru2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4441,6 +5285,7 @@ pub unsafe fn ccsru2csr_buffer_size_ext(
     info: sys::csru2csrInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsru2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsru2csr_bufferSizeExt(
@@ -4458,24 +5303,33 @@ pub unsafe fn ccsru2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsru2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsru2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZcsru2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsru2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4490,6 +5344,7 @@ pub unsafe fn zcsru2csr_buffer_size_ext(
     info: sys::csru2csrInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsru2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsru2csr_bufferSizeExt(
@@ -4507,27 +5362,36 @@ pub unsafe fn zcsru2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsru2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsru2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Sorts a CSR matrix in place, and records its former order.
 ///
 /// Calls [`cusparseScsru2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsru2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4543,6 +5407,7 @@ pub unsafe fn scsru2csr(
     info: sys::csru2csrInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsru2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsru2csr(
@@ -4561,27 +5426,36 @@ pub unsafe fn scsru2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsru2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsru2csr));
+    }
     Ok(())
 }
 
 /// Sorts a CSR matrix in place, and records its former order.
 ///
 /// Calls [`cusparseDcsru2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsru2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4597,6 +5471,7 @@ pub unsafe fn dcsru2csr(
     info: sys::csru2csrInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsru2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsru2csr(
@@ -4615,27 +5490,36 @@ pub unsafe fn dcsru2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsru2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsru2csr));
+    }
     Ok(())
 }
 
 /// Sorts a CSR matrix in place, and records its former order.
 ///
 /// Calls [`cusparseCcsru2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsru2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4651,6 +5535,7 @@ pub unsafe fn ccsru2csr(
     info: sys::csru2csrInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsru2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsru2csr(
@@ -4669,27 +5554,36 @@ pub unsafe fn ccsru2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsru2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsru2csr));
+    }
     Ok(())
 }
 
 /// Sorts a CSR matrix in place, and records its former order.
 ///
 /// Calls [`cusparseZcsru2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsru2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4705,6 +5599,7 @@ pub unsafe fn zcsru2csr(
     info: sys::csru2csrInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsru2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsru2csr(
@@ -4723,27 +5618,36 @@ pub unsafe fn zcsru2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsru2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsru2csr));
+    }
     Ok(())
 }
 
 /// Puts a sorted CSR matrix back in its recorded order.
 ///
 /// Calls [`cusparseScsr2csru`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsr2csru"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4759,6 +5663,7 @@ pub unsafe fn scsr2csru(
     info: sys::csru2csrInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsr2csru);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsr2csru(
@@ -4777,27 +5682,36 @@ pub unsafe fn scsr2csru(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsr2csru));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsr2csru));
+    }
     Ok(())
 }
 
 /// Puts a sorted CSR matrix back in its recorded order.
 ///
 /// Calls [`cusparseDcsr2csru`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsr2csru"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4813,6 +5727,7 @@ pub unsafe fn dcsr2csru(
     info: sys::csru2csrInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsr2csru);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsr2csru(
@@ -4831,27 +5746,36 @@ pub unsafe fn dcsr2csru(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsr2csru));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsr2csru));
+    }
     Ok(())
 }
 
 /// Puts a sorted CSR matrix back in its recorded order.
 ///
 /// Calls [`cusparseCcsr2csru`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsr2csru"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4867,6 +5791,7 @@ pub unsafe fn ccsr2csru(
     info: sys::csru2csrInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsr2csru);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsr2csru(
@@ -4885,27 +5810,36 @@ pub unsafe fn ccsr2csru(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsr2csru));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsr2csru));
+    }
     Ok(())
 }
 
 /// Puts a sorted CSR matrix back in its recorded order.
 ///
 /// Calls [`cusparseZcsr2csru`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsr2csru"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4921,6 +5855,7 @@ pub unsafe fn zcsr2csru(
     info: sys::csru2csrInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsr2csru);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsr2csru(
@@ -4939,6 +5874,9 @@ pub unsafe fn zcsr2csru(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsr2csru));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsr2csru));
+    }
     Ok(())
 }
 
@@ -4946,24 +5884,31 @@ pub unsafe fn zcsr2csru(
 ///
 /// Calls
 /// [`cusparseHpruneDense2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneDense2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4980,6 +5925,7 @@ pub unsafe fn hprune_dense2csr_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneDense2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneDense2csr_bufferSizeExt(
@@ -4999,6 +5945,9 @@ pub unsafe fn hprune_dense2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneDense2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneDense2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -5006,24 +5955,31 @@ pub unsafe fn hprune_dense2csr_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseSpruneDense2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneDense2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5040,6 +5996,7 @@ pub unsafe fn sprune_dense2csr_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneDense2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneDense2csr_bufferSizeExt(
@@ -5059,6 +6016,9 @@ pub unsafe fn sprune_dense2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneDense2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneDense2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -5066,24 +6026,31 @@ pub unsafe fn sprune_dense2csr_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseDpruneDense2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneDense2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5100,6 +6067,7 @@ pub unsafe fn dprune_dense2csr_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneDense2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneDense2csr_bufferSizeExt(
@@ -5119,30 +6087,39 @@ pub unsafe fn dprune_dense2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneDense2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneDense2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Computes the row offsets and the number of entries that pruning will leave.
 ///
 /// Calls [`cusparseHpruneDense2csrNnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
-/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `descr_c` must be a live handle.
+/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneDense2csrNnz"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5158,6 +6135,7 @@ pub unsafe fn hprune_dense2csr_nnz(
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneDense2csrNnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneDense2csrNnz(
@@ -5176,30 +6154,39 @@ pub unsafe fn hprune_dense2csr_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneDense2csrNnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneDense2csrNnz));
+    }
     Ok(())
 }
 
 /// Computes the row offsets and the number of entries that pruning will leave.
 ///
 /// Calls [`cusparseSpruneDense2csrNnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
-/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `descr_c` must be a live handle.
+/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneDense2csrNnz"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5215,6 +6202,7 @@ pub unsafe fn sprune_dense2csr_nnz(
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneDense2csrNnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneDense2csrNnz(
@@ -5233,30 +6221,39 @@ pub unsafe fn sprune_dense2csr_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneDense2csrNnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneDense2csrNnz));
+    }
     Ok(())
 }
 
 /// Computes the row offsets and the number of entries that pruning will leave.
 ///
 /// Calls [`cusparseDpruneDense2csrNnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneDense2csrNnz"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5272,6 +6269,7 @@ pub unsafe fn dprune_dense2csr_nnz(
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneDense2csrNnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneDense2csrNnz(
@@ -5290,32 +6288,41 @@ pub unsafe fn dprune_dense2csr_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneDense2csrNnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneDense2csrNnz));
+    }
     Ok(())
 }
 
 /// Copies the entries whose magnitude exceeds a threshold to a CSR matrix.
 ///
 /// Calls [`cusparseHpruneDense2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneDense2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5332,6 +6339,7 @@ pub unsafe fn hprune_dense2csr(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneDense2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneDense2csr(
@@ -5351,32 +6359,41 @@ pub unsafe fn hprune_dense2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneDense2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneDense2csr));
+    }
     Ok(())
 }
 
 /// Copies the entries whose magnitude exceeds a threshold to a CSR matrix.
 ///
 /// Calls [`cusparseSpruneDense2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneDense2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5393,6 +6410,7 @@ pub unsafe fn sprune_dense2csr(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneDense2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneDense2csr(
@@ -5412,32 +6430,41 @@ pub unsafe fn sprune_dense2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneDense2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneDense2csr));
+    }
     Ok(())
 }
 
 /// Copies the entries whose magnitude exceeds a threshold to a CSR matrix.
 ///
 /// Calls [`cusparseDpruneDense2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneDense2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5454,6 +6481,7 @@ pub unsafe fn dprune_dense2csr(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneDense2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneDense2csr(
@@ -5473,36 +6501,48 @@ pub unsafe fn dprune_dense2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneDense2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneDense2csr));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseHpruneCsr2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneCsr2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5522,6 +6562,7 @@ pub unsafe fn hprune_csr2csr_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneCsr2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneCsr2csr_bufferSizeExt(
@@ -5544,36 +6585,48 @@ pub unsafe fn hprune_csr2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneCsr2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneCsr2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSpruneCsr2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneCsr2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5593,6 +6646,7 @@ pub unsafe fn sprune_csr2csr_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneCsr2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneCsr2csr_bufferSizeExt(
@@ -5615,36 +6669,48 @@ pub unsafe fn sprune_csr2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneCsr2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneCsr2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDpruneCsr2csr_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneCsr2csr_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5664,6 +6730,7 @@ pub unsafe fn dprune_csr2csr_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneCsr2csr_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneCsr2csr_bufferSizeExt(
@@ -5686,36 +6753,47 @@ pub unsafe fn dprune_csr2csr_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneCsr2csr_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneCsr2csr_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Computes the row offsets and the number of entries that pruning will leave.
 ///
 /// Calls [`cusparseHpruneCsr2csrNnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneCsr2csrNnz"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5734,6 +6812,7 @@ pub unsafe fn hprune_csr2csr_nnz(
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneCsr2csrNnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneCsr2csrNnz(
@@ -5755,36 +6834,47 @@ pub unsafe fn hprune_csr2csr_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneCsr2csrNnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneCsr2csrNnz));
+    }
     Ok(())
 }
 
 /// Computes the row offsets and the number of entries that pruning will leave.
 ///
 /// Calls [`cusparseSpruneCsr2csrNnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneCsr2csrNnz"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5803,6 +6893,7 @@ pub unsafe fn sprune_csr2csr_nnz(
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneCsr2csrNnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneCsr2csrNnz(
@@ -5823,6 +6914,9 @@ pub unsafe fn sprune_csr2csr_nnz(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneCsr2csrNnz));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneCsr2csrNnz));
     }
     Ok(())
 }

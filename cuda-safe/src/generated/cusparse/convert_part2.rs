@@ -9,30 +9,38 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Computes the row offsets and the number of entries that pruning will leave.
 ///
 /// Calls [`cusparseDpruneCsr2csrNnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneCsr2csrNnz"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -51,6 +59,7 @@ pub unsafe fn dprune_csr2csr_nnz(
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneCsr2csrNnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneCsr2csrNnz(
@@ -72,38 +81,49 @@ pub unsafe fn dprune_csr2csr_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneCsr2csrNnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneCsr2csrNnz));
+    }
     Ok(())
 }
 
 /// Copies the entries whose magnitude exceeds a threshold to a CSR matrix.
 ///
 /// Calls [`cusparseHpruneCsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneCsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -123,6 +143,7 @@ pub unsafe fn hprune_csr2csr(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneCsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneCsr2csr(
@@ -145,38 +166,49 @@ pub unsafe fn hprune_csr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneCsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneCsr2csr));
+    }
     Ok(())
 }
 
 /// Copies the entries whose magnitude exceeds a threshold to a CSR matrix.
 ///
 /// Calls [`cusparseSpruneCsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneCsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -196,6 +228,7 @@ pub unsafe fn sprune_csr2csr(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneCsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneCsr2csr(
@@ -218,38 +251,49 @@ pub unsafe fn sprune_csr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneCsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneCsr2csr));
+    }
     Ok(())
 }
 
 /// Copies the entries whose magnitude exceeds a threshold to a CSR matrix.
 ///
 /// Calls [`cusparseDpruneCsr2csr`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `threshold` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneCsr2csr"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -269,6 +313,7 @@ pub unsafe fn dprune_csr2csr(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneCsr2csr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneCsr2csr(
@@ -291,6 +336,9 @@ pub unsafe fn dprune_csr2csr(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneCsr2csr));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneCsr2csr));
+    }
     Ok(())
 }
 
@@ -298,22 +346,29 @@ pub unsafe fn dprune_csr2csr(
 ///
 /// Calls
 /// [`cusparseHpruneDense2csrByPercentage_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneDense2csrByPercentage_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -331,6 +386,7 @@ pub unsafe fn hprune_dense2csr_by_percentage_buffer_size_ext(
     info: sys::pruneInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneDense2csrByPercentage_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneDense2csrByPercentage_bufferSizeExt(
@@ -351,6 +407,9 @@ pub unsafe fn hprune_dense2csr_by_percentage_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneDense2csrByPercentage_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneDense2csrByPercentage_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -358,22 +417,29 @@ pub unsafe fn hprune_dense2csr_by_percentage_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseSpruneDense2csrByPercentage_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneDense2csrByPercentage_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -391,6 +457,7 @@ pub unsafe fn sprune_dense2csr_by_percentage_buffer_size_ext(
     info: sys::pruneInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneDense2csrByPercentage_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneDense2csrByPercentage_bufferSizeExt(
@@ -411,6 +478,9 @@ pub unsafe fn sprune_dense2csr_by_percentage_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneDense2csrByPercentage_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneDense2csrByPercentage_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -418,22 +488,29 @@ pub unsafe fn sprune_dense2csr_by_percentage_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseDpruneDense2csrByPercentage_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneDense2csrByPercentage_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -451,6 +528,7 @@ pub unsafe fn dprune_dense2csr_by_percentage_buffer_size_ext(
     info: sys::pruneInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneDense2csrByPercentage_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneDense2csrByPercentage_bufferSizeExt(
@@ -471,6 +549,9 @@ pub unsafe fn dprune_dense2csr_by_percentage_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneDense2csrByPercentage_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneDense2csrByPercentage_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -478,22 +559,29 @@ pub unsafe fn dprune_dense2csr_by_percentage_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseHpruneDense2csrNnzByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
-/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `descr_c` must be a live handle.
+/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneDense2csrNnzByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -510,6 +598,7 @@ pub unsafe fn hprune_dense2csr_nnz_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneDense2csrNnzByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneDense2csrNnzByPercentage(
@@ -529,6 +618,9 @@ pub unsafe fn hprune_dense2csr_nnz_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneDense2csrNnzByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneDense2csrNnzByPercentage));
+    }
     Ok(())
 }
 
@@ -536,22 +628,29 @@ pub unsafe fn hprune_dense2csr_nnz_by_percentage(
 ///
 /// Calls
 /// [`cusparseSpruneDense2csrNnzByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
-/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `descr_c` must be a live handle.
+/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneDense2csrNnzByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -568,6 +667,7 @@ pub unsafe fn sprune_dense2csr_nnz_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneDense2csrNnzByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneDense2csrNnzByPercentage(
@@ -587,6 +687,9 @@ pub unsafe fn sprune_dense2csr_nnz_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneDense2csrNnzByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneDense2csrNnzByPercentage));
+    }
     Ok(())
 }
 
@@ -594,22 +697,29 @@ pub unsafe fn sprune_dense2csr_nnz_by_percentage(
 ///
 /// Calls
 /// [`cusparseDpruneDense2csrNnzByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
-/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `descr_c` must be a live handle.
+/// - `csr_row_ptr_c` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneDense2csrNnzByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -626,6 +736,7 @@ pub unsafe fn dprune_dense2csr_nnz_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneDense2csrNnzByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneDense2csrNnzByPercentage(
@@ -645,30 +756,40 @@ pub unsafe fn dprune_dense2csr_nnz_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneDense2csrNnzByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneDense2csrNnzByPercentage));
+    }
     Ok(())
 }
 
 /// Copies all but a given share of the smallest entries to a CSR matrix.
 ///
 /// Calls [`cusparseHpruneDense2csrByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneDense2csrByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -686,6 +807,7 @@ pub unsafe fn hprune_dense2csr_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneDense2csrByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneDense2csrByPercentage(
@@ -706,30 +828,40 @@ pub unsafe fn hprune_dense2csr_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneDense2csrByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneDense2csrByPercentage));
+    }
     Ok(())
 }
 
 /// Copies all but a given share of the smallest entries to a CSR matrix.
 ///
 /// Calls [`cusparseSpruneDense2csrByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneDense2csrByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -747,6 +879,7 @@ pub unsafe fn sprune_dense2csr_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneDense2csrByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneDense2csrByPercentage(
@@ -767,30 +900,40 @@ pub unsafe fn sprune_dense2csr_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneDense2csrByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneDense2csrByPercentage));
+    }
     Ok(())
 }
 
 /// Copies all but a given share of the smallest entries to a CSR matrix.
 ///
 /// Calls [`cusparseDpruneDense2csrByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `a` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_c` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneDense2csrByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -808,6 +951,7 @@ pub unsafe fn dprune_dense2csr_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneDense2csrByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneDense2csrByPercentage(
@@ -828,6 +972,9 @@ pub unsafe fn dprune_dense2csr_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneDense2csrByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneDense2csrByPercentage));
+    }
     Ok(())
 }
 
@@ -835,28 +982,37 @@ pub unsafe fn dprune_dense2csr_by_percentage(
 ///
 /// Calls
 /// [`cusparseHpruneCsr2csrByPercentage_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneCsr2csrByPercentage_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -877,6 +1033,7 @@ pub unsafe fn hprune_csr2csr_by_percentage_buffer_size_ext(
     info: sys::pruneInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneCsr2csrByPercentage_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneCsr2csrByPercentage_bufferSizeExt(
@@ -900,6 +1057,9 @@ pub unsafe fn hprune_csr2csr_by_percentage_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneCsr2csrByPercentage_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneCsr2csrByPercentage_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -907,28 +1067,37 @@ pub unsafe fn hprune_csr2csr_by_percentage_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseSpruneCsr2csrByPercentage_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneCsr2csrByPercentage_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -949,6 +1118,7 @@ pub unsafe fn sprune_csr2csr_by_percentage_buffer_size_ext(
     info: sys::pruneInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneCsr2csrByPercentage_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneCsr2csrByPercentage_bufferSizeExt(
@@ -972,6 +1142,9 @@ pub unsafe fn sprune_csr2csr_by_percentage_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneCsr2csrByPercentage_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneCsr2csrByPercentage_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -979,28 +1152,37 @@ pub unsafe fn sprune_csr2csr_by_percentage_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseDpruneCsr2csrByPercentage_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneCsr2csrByPercentage_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1021,6 +1203,7 @@ pub unsafe fn dprune_csr2csr_by_percentage_buffer_size_ext(
     info: sys::pruneInfo_t,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneCsr2csrByPercentage_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneCsr2csrByPercentage_bufferSizeExt(
@@ -1044,6 +1227,9 @@ pub unsafe fn dprune_csr2csr_by_percentage_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneCsr2csrByPercentage_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneCsr2csrByPercentage_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1051,28 +1237,37 @@ pub unsafe fn dprune_csr2csr_by_percentage_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseHpruneCsr2csrNnzByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneCsr2csrNnzByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1092,6 +1287,7 @@ pub unsafe fn hprune_csr2csr_nnz_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneCsr2csrNnzByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneCsr2csrNnzByPercentage(
@@ -1114,6 +1310,9 @@ pub unsafe fn hprune_csr2csr_nnz_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneCsr2csrNnzByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneCsr2csrNnzByPercentage));
+    }
     Ok(())
 }
 
@@ -1121,28 +1320,37 @@ pub unsafe fn hprune_csr2csr_nnz_by_percentage(
 ///
 /// Calls
 /// [`cusparseSpruneCsr2csrNnzByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneCsr2csrNnzByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1162,6 +1370,7 @@ pub unsafe fn sprune_csr2csr_nnz_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneCsr2csrNnzByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneCsr2csrNnzByPercentage(
@@ -1184,6 +1393,9 @@ pub unsafe fn sprune_csr2csr_nnz_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneCsr2csrNnzByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneCsr2csrNnzByPercentage));
+    }
     Ok(())
 }
 
@@ -1191,28 +1403,37 @@ pub unsafe fn sprune_csr2csr_nnz_by_percentage(
 ///
 /// Calls
 /// [`cusparseDpruneCsr2csrNnzByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneCsr2csrNnzByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1232,6 +1453,7 @@ pub unsafe fn dprune_csr2csr_nnz_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneCsr2csrNnzByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneCsr2csrNnzByPercentage(
@@ -1254,36 +1476,48 @@ pub unsafe fn dprune_csr2csr_nnz_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneCsr2csrNnzByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneCsr2csrNnzByPercentage));
+    }
     Ok(())
 }
 
 /// Copies all but a given share of the smallest entries to a CSR matrix.
 ///
 /// Calls [`cusparseHpruneCsr2csrByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseHpruneCsr2csrByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1304,6 +1538,7 @@ pub unsafe fn hprune_csr2csr_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseHpruneCsr2csrByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseHpruneCsr2csrByPercentage(
@@ -1327,36 +1562,48 @@ pub unsafe fn hprune_csr2csr_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseHpruneCsr2csrByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseHpruneCsr2csrByPercentage));
+    }
     Ok(())
 }
 
 /// Copies all but a given share of the smallest entries to a CSR matrix.
 ///
 /// Calls [`cusparseSpruneCsr2csrByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSpruneCsr2csrByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1377,6 +1624,7 @@ pub unsafe fn sprune_csr2csr_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpruneCsr2csrByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpruneCsr2csrByPercentage(
@@ -1400,36 +1648,48 @@ pub unsafe fn sprune_csr2csr_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpruneCsr2csrByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpruneCsr2csrByPercentage));
+    }
     Ok(())
 }
 
 /// Copies all but a given share of the smallest entries to a CSR matrix.
 ///
 /// Calls [`cusparseDpruneCsr2csrByPercentage`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` or `descr_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDpruneCsr2csrByPercentage"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1450,6 +1710,7 @@ pub unsafe fn dprune_csr2csr_by_percentage(
     info: sys::pruneInfo_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDpruneCsr2csrByPercentage);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDpruneCsr2csrByPercentage(
@@ -1473,31 +1734,40 @@ pub unsafe fn dprune_csr2csr_by_percentage(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDpruneCsr2csrByPercentage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDpruneCsr2csrByPercentage));
+    }
     Ok(())
 }
 
 /// Converts CSR to CSC, which also transposes.
 ///
 /// Calls [`cusparseCsr2cscEx2`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `csc_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csc_col_ptr` must point to device memory for an offset for each column, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csc_col_ptr` must point to device memory for an offset for each column, and one more, which
+///   if they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csc_row_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCsr2cscEx2"))]
 #[inline]
 pub unsafe fn csr2csc_ex2(
@@ -1517,6 +1787,7 @@ pub unsafe fn csr2csc_ex2(
     alg: sys::cusparseCsr2CscAlg_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCsr2cscEx2);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCsr2cscEx2(
@@ -1540,29 +1811,38 @@ pub unsafe fn csr2csc_ex2(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCsr2cscEx2));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCsr2cscEx2));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCsr2cscEx2_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `csr_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csr_row_ptr` must point to device memory for an offset for each row, and one more, which if
+///   they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csr_col_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
 /// - `csc_val` must point to device memory for a value for each stored entry, with no conflicting
 ///   use until the stream has finished the work.
-/// - `csc_col_ptr` must point to device memory for an offset for each column, and one more, with no
-///   conflicting use until the stream has finished the work.
+/// - `csc_col_ptr` must point to device memory for an offset for each column, and one more, which
+///   if they are read ascend and lie within the stored entries, with no conflicting use until the
+///   stream has finished the work.
 /// - `csc_row_ind` must point to device memory for an index for each stored entry, which if it is
 ///   read lies within the matrix, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCsr2cscEx2_bufferSize"))]
 #[inline]
 pub unsafe fn csr2csc_ex2_buffer_size(
@@ -1582,6 +1862,7 @@ pub unsafe fn csr2csc_ex2_buffer_size(
     alg: sys::cusparseCsr2CscAlg_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCsr2cscEx2_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCsr2cscEx2_bufferSize(
@@ -1604,6 +1885,9 @@ pub unsafe fn csr2csc_ex2_buffer_size(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCsr2cscEx2_bufferSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCsr2cscEx2_bufferSize));
     }
     Ok(buffer_size)
 }

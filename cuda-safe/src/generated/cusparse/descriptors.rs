@@ -103,7 +103,8 @@ pub unsafe fn create_const_sp_vec(
 ///
 /// # Safety
 ///
-/// - `sp_vec_descr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `sp_vec_descr` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cusparseDestroySpVec"))]
 #[inline]
 pub unsafe fn destroy_sp_vec(sp_vec_descr: sys::cusparseConstSpVecDescr_t) -> Result<()> {
@@ -124,7 +125,8 @@ pub unsafe fn destroy_sp_vec(sp_vec_descr: sys::cusparseConstSpVecDescr_t) -> Re
 ///
 /// # Safety
 ///
-/// - `sp_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_vec_descr` must be a live handle.
+/// - No other thread may change `sp_vec_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseSpVecGet"))]
 #[inline]
 pub unsafe fn sp_vec_get(
@@ -165,7 +167,8 @@ pub unsafe fn sp_vec_get(
 ///
 /// # Safety
 ///
-/// - `sp_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_vec_descr` must be a live handle.
+/// - No other thread may change `sp_vec_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstSpVecGet"))]
 #[inline]
 pub unsafe fn const_sp_vec_get(
@@ -204,7 +207,8 @@ pub unsafe fn const_sp_vec_get(
 ///
 /// # Safety
 ///
-/// - `sp_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_vec_descr` must be a live handle.
+/// - No other thread may change `sp_vec_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseSpVecGetIndexBase"))]
 #[inline]
 pub unsafe fn sp_vec_get_index_base(
@@ -226,7 +230,8 @@ pub unsafe fn sp_vec_get_index_base(
 ///
 /// # Safety
 ///
-/// - `sp_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_vec_descr` must be a live handle.
+/// - No other thread may change `sp_vec_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseSpVecGetValues"))]
 #[inline]
 pub unsafe fn sp_vec_get_values(sp_vec_descr: sys::cusparseSpVecDescr_t) -> Result<*mut c_void> {
@@ -246,7 +251,8 @@ pub unsafe fn sp_vec_get_values(sp_vec_descr: sys::cusparseSpVecDescr_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `sp_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_vec_descr` must be a live handle.
+/// - No other thread may change `sp_vec_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstSpVecGetValues"))]
 #[inline]
 pub unsafe fn const_sp_vec_get_values(
@@ -268,9 +274,10 @@ pub unsafe fn const_sp_vec_get_values(
 ///
 /// # Safety
 ///
-/// - `sp_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_vec_descr` must be a live handle.
 /// - `values` must point to device memory for every value that the descriptor describes, in its
 ///   type, with no conflicting use until the stream has finished the work.
+/// - No other thread may change `sp_vec_descr` during the call, or use what the call changes.
 /// - The descriptor keeps the pointers, so the memory must stay valid until the last work that uses
 ///   it has finished.
 #[doc(alias("cusparseSpVecSetValues"))]
@@ -352,7 +359,8 @@ pub unsafe fn create_const_dn_vec(
 ///
 /// # Safety
 ///
-/// - `dn_vec_descr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `dn_vec_descr` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cusparseDestroyDnVec"))]
 #[inline]
 pub unsafe fn destroy_dn_vec(dn_vec_descr: sys::cusparseConstDnVecDescr_t) -> Result<()> {
@@ -373,7 +381,8 @@ pub unsafe fn destroy_dn_vec(dn_vec_descr: sys::cusparseConstDnVecDescr_t) -> Re
 ///
 /// # Safety
 ///
-/// - `dn_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_vec_descr` must be a live handle.
+/// - No other thread may change `dn_vec_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseDnVecGet"))]
 #[inline]
 pub unsafe fn dn_vec_get(
@@ -401,7 +410,8 @@ pub unsafe fn dn_vec_get(
 ///
 /// # Safety
 ///
-/// - `dn_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_vec_descr` must be a live handle.
+/// - No other thread may change `dn_vec_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstDnVecGet"))]
 #[inline]
 pub unsafe fn const_dn_vec_get(
@@ -432,7 +442,8 @@ pub unsafe fn const_dn_vec_get(
 ///
 /// # Safety
 ///
-/// - `dn_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_vec_descr` must be a live handle.
+/// - No other thread may change `dn_vec_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseDnVecGetValues"))]
 #[inline]
 pub unsafe fn dn_vec_get_values(dn_vec_descr: sys::cusparseDnVecDescr_t) -> Result<*mut c_void> {
@@ -452,7 +463,8 @@ pub unsafe fn dn_vec_get_values(dn_vec_descr: sys::cusparseDnVecDescr_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `dn_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_vec_descr` must be a live handle.
+/// - No other thread may change `dn_vec_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstDnVecGetValues"))]
 #[inline]
 pub unsafe fn const_dn_vec_get_values(
@@ -474,9 +486,10 @@ pub unsafe fn const_dn_vec_get_values(
 ///
 /// # Safety
 ///
-/// - `dn_vec_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_vec_descr` must be a live handle.
 /// - `values` must point to device memory for every value that the descriptor describes, in its
 ///   type, with no conflicting use until the stream has finished the work.
+/// - No other thread may change `dn_vec_descr` during the call, or use what the call changes.
 /// - The descriptor keeps the pointers, so the memory must stay valid until the last work that uses
 ///   it has finished.
 #[doc(alias("cusparseDnVecSetValues"))]
@@ -500,7 +513,8 @@ pub unsafe fn dn_vec_set_values(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `sp_mat_descr` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cusparseDestroySpMat"))]
 #[inline]
 pub unsafe fn destroy_sp_mat(sp_mat_descr: sys::cusparseConstSpMatDescr_t) -> Result<()> {
@@ -519,7 +533,8 @@ pub unsafe fn destroy_sp_mat(sp_mat_descr: sys::cusparseConstSpMatDescr_t) -> Re
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseSpMatGetFormat"))]
 #[inline]
 pub unsafe fn sp_mat_get_format(
@@ -541,7 +556,8 @@ pub unsafe fn sp_mat_get_format(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseSpMatGetIndexBase"))]
 #[inline]
 pub unsafe fn sp_mat_get_index_base(
@@ -563,7 +579,8 @@ pub unsafe fn sp_mat_get_index_base(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseSpMatGetValues"))]
 #[inline]
 pub unsafe fn sp_mat_get_values(sp_mat_descr: sys::cusparseSpMatDescr_t) -> Result<*mut c_void> {
@@ -583,7 +600,8 @@ pub unsafe fn sp_mat_get_values(sp_mat_descr: sys::cusparseSpMatDescr_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstSpMatGetValues"))]
 #[inline]
 pub unsafe fn const_sp_mat_get_values(
@@ -605,9 +623,10 @@ pub unsafe fn const_sp_mat_get_values(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
 /// - `values` must point to device memory for every value that the descriptor describes, in its
 ///   type, with no conflicting use until the stream has finished the work.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 /// - The descriptor keeps the pointers, so the memory must stay valid until the last work that uses
 ///   it has finished.
 #[doc(alias("cusparseSpMatSetValues"))]
@@ -633,7 +652,8 @@ pub unsafe fn sp_mat_set_values(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseSpMatGetSize"))]
 #[inline]
 pub unsafe fn sp_mat_get_size(
@@ -659,7 +679,8 @@ pub unsafe fn sp_mat_get_size(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseSpMatGetStridedBatch"))]
 #[inline]
 pub unsafe fn sp_mat_get_strided_batch(
@@ -681,7 +702,8 @@ pub unsafe fn sp_mat_get_strided_batch(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 /// - The descriptor's arrays must hold the whole batch.
 #[doc(alias("cusparseCooSetStridedBatch"))]
 #[inline]
@@ -707,7 +729,8 @@ pub unsafe fn coo_set_strided_batch(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 /// - The descriptor's arrays must hold the whole batch.
 #[doc(alias("cusparseCsrSetStridedBatch"))]
 #[inline]
@@ -739,7 +762,8 @@ pub unsafe fn csr_set_strided_batch(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 /// - The descriptor's arrays must hold the whole batch.
 #[doc(alias("cusparseBsrSetStridedBatch"))]
 #[inline]
@@ -773,7 +797,9 @@ pub unsafe fn bsr_set_strided_batch(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
+/// - The buffer must be aligned for the attribute's type.
 #[doc(alias("cusparseSpMatGetAttribute"))]
 #[inline]
 pub unsafe fn sp_mat_get_attribute(
@@ -804,7 +830,9 @@ pub unsafe fn sp_mat_get_attribute(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
+/// - The bytes must be a value of the attribute's type, aligned for it.
 #[doc(alias("cusparseSpMatSetAttribute"))]
 #[inline]
 pub unsafe fn sp_mat_set_attribute(
@@ -836,7 +864,8 @@ pub unsafe fn sp_mat_set_attribute(
 /// # Safety
 ///
 /// - `csr_row_offsets` must point to device memory for an offset for each compressed row, column or
-///   slice, and one more, with no conflicting use until the stream has finished the work.
+///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `csr_col_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
@@ -889,7 +918,8 @@ pub unsafe fn create_csr(
 /// # Safety
 ///
 /// - `csr_row_offsets` must point to device memory for an offset for each compressed row, column or
-///   slice, and one more, with no conflicting use until the stream has finished the work.
+///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `csr_col_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
@@ -942,7 +972,8 @@ pub unsafe fn create_const_csr(
 /// # Safety
 ///
 /// - `csc_col_offsets` must point to device memory for an offset for each compressed row, column or
-///   slice, and one more, with no conflicting use until the stream has finished the work.
+///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `csc_row_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
@@ -995,7 +1026,8 @@ pub unsafe fn create_csc(
 /// # Safety
 ///
 /// - `csc_col_offsets` must point to device memory for an offset for each compressed row, column or
-///   slice, and one more, with no conflicting use until the stream has finished the work.
+///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `csc_row_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
@@ -1050,7 +1082,8 @@ pub unsafe fn create_const_csc(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseCsrGet"))]
 #[inline]
 pub unsafe fn csr_get(
@@ -1098,7 +1131,8 @@ pub unsafe fn csr_get(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstCsrGet"))]
 #[inline]
 pub unsafe fn const_csr_get(
@@ -1146,7 +1180,8 @@ pub unsafe fn const_csr_get(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseCscGet"))]
 #[inline]
 pub unsafe fn csc_get(
@@ -1194,7 +1229,8 @@ pub unsafe fn csc_get(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstCscGet"))]
 #[inline]
 pub unsafe fn const_csc_get(
@@ -1239,14 +1275,16 @@ pub unsafe fn const_csc_get(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
 /// - `csr_row_offsets` must point to device memory for an offset for each compressed row, column or
-///   slice, and one more, with no conflicting use until the stream has finished the work.
+///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `csr_col_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
 /// - `csr_values` must point to device memory for every value that the descriptor describes, in its
 ///   type, with no conflicting use until the stream has finished the work.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 /// - The descriptor keeps the pointers, so the memory must stay valid until the last work that uses
 ///   it has finished.
 #[doc(alias("cusparseCsrSetPointers"))]
@@ -1279,14 +1317,16 @@ pub unsafe fn csr_set_pointers(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
 /// - `csc_col_offsets` must point to device memory for an offset for each compressed row, column or
-///   slice, and one more, with no conflicting use until the stream has finished the work.
+///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `csc_row_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
 /// - `csc_values` must point to device memory for every value that the descriptor describes, in its
 ///   type, with no conflicting use until the stream has finished the work.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 /// - The descriptor keeps the pointers, so the memory must stay valid until the last work that uses
 ///   it has finished.
 #[doc(alias("cusparseCscSetPointers"))]
@@ -1320,7 +1360,8 @@ pub unsafe fn csc_set_pointers(
 /// # Safety
 ///
 /// - `bsr_row_offsets` must point to device memory for an offset for each compressed row, column or
-///   slice, and one more, with no conflicting use until the stream has finished the work.
+///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `bsr_col_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
@@ -1379,7 +1420,8 @@ pub unsafe fn create_bsr(
 /// # Safety
 ///
 /// - `bsr_row_offsets` must point to device memory for an offset for each compressed row, column or
-///   slice, and one more, with no conflicting use until the stream has finished the work.
+///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `bsr_col_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
@@ -1544,7 +1586,8 @@ pub unsafe fn create_const_coo(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseCooGet"))]
 #[inline]
 pub unsafe fn coo_get(
@@ -1590,7 +1633,8 @@ pub unsafe fn coo_get(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstCooGet"))]
 #[inline]
 pub unsafe fn const_coo_get(
@@ -1633,7 +1677,7 @@ pub unsafe fn const_coo_get(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
 /// - `coo_rows` must point to device memory for every index that the descriptor describes, in its
 ///   type and in range whenever it is read, with no conflicting use until the stream has finished
 ///   the work.
@@ -1642,6 +1686,7 @@ pub unsafe fn const_coo_get(
 ///   finished the work.
 /// - `coo_values` must point to device memory for every value that the descriptor describes, in its
 ///   type, with no conflicting use until the stream has finished the work.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 /// - The descriptor keeps the pointers, so the memory must stay valid until the last work that uses
 ///   it has finished.
 #[doc(alias("cusparseCooSetPointers"))]
@@ -1775,7 +1820,8 @@ pub unsafe fn create_const_blocked_ell(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseBlockedEllGet"))]
 #[inline]
 pub unsafe fn blocked_ell_get(
@@ -1821,7 +1867,8 @@ pub unsafe fn blocked_ell_get(
 ///
 /// # Safety
 ///
-/// - `sp_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `sp_mat_descr` must be a live handle.
+/// - No other thread may change `sp_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstBlockedEllGet"))]
 #[inline]
 pub unsafe fn const_blocked_ell_get(
@@ -1865,7 +1912,8 @@ pub unsafe fn const_blocked_ell_get(
 /// # Safety
 ///
 /// - `sell_slice_offsets` must point to device memory for an offset for each compressed row, column
-///   or slice, and one more, with no conflicting use until the stream has finished the work.
+///   or slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `sell_col_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
@@ -1922,7 +1970,8 @@ pub unsafe fn create_sliced_ell(
 /// # Safety
 ///
 /// - `sell_slice_offsets` must point to device memory for an offset for each compressed row, column
-///   or slice, and one more, with no conflicting use until the stream has finished the work.
+///   or slice, and one more, which ascend and lie within the stored entries whenever they are read,
+///   with no conflicting use until the stream has finished the work.
 /// - `sell_col_ind` must point to device memory for every index that the descriptor describes, in
 ///   its type and in range whenever it is read, with no conflicting use until the stream has
 ///   finished the work.
@@ -2058,7 +2107,8 @@ pub unsafe fn create_const_dn_mat(
 ///
 /// # Safety
 ///
-/// - `dn_mat_descr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `dn_mat_descr` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cusparseDestroyDnMat"))]
 #[inline]
 pub unsafe fn destroy_dn_mat(dn_mat_descr: sys::cusparseConstDnMatDescr_t) -> Result<()> {
@@ -2079,7 +2129,8 @@ pub unsafe fn destroy_dn_mat(dn_mat_descr: sys::cusparseConstDnMatDescr_t) -> Re
 ///
 /// # Safety
 ///
-/// - `dn_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_mat_descr` must be a live handle.
+/// - No other thread may change `dn_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseDnMatGet"))]
 #[inline]
 pub unsafe fn dn_mat_get(
@@ -2118,7 +2169,8 @@ pub unsafe fn dn_mat_get(
 ///
 /// # Safety
 ///
-/// - `dn_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_mat_descr` must be a live handle.
+/// - No other thread may change `dn_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstDnMatGet"))]
 #[inline]
 pub unsafe fn const_dn_mat_get(
@@ -2155,7 +2207,8 @@ pub unsafe fn const_dn_mat_get(
 ///
 /// # Safety
 ///
-/// - `dn_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_mat_descr` must be a live handle.
+/// - No other thread may change `dn_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseDnMatGetValues"))]
 #[inline]
 pub unsafe fn dn_mat_get_values(dn_mat_descr: sys::cusparseDnMatDescr_t) -> Result<*mut c_void> {
@@ -2175,7 +2228,8 @@ pub unsafe fn dn_mat_get_values(dn_mat_descr: sys::cusparseDnMatDescr_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `dn_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_mat_descr` must be a live handle.
+/// - No other thread may change `dn_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseConstDnMatGetValues"))]
 #[inline]
 pub unsafe fn const_dn_mat_get_values(
@@ -2197,9 +2251,10 @@ pub unsafe fn const_dn_mat_get_values(
 ///
 /// # Safety
 ///
-/// - `dn_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_mat_descr` must be a live handle.
 /// - `values` must point to device memory for every value that the descriptor describes, in its
 ///   type, with no conflicting use until the stream has finished the work.
+/// - No other thread may change `dn_mat_descr` during the call, or use what the call changes.
 /// - The descriptor keeps the pointers, so the memory must stay valid until the last work that uses
 ///   it has finished.
 #[doc(alias("cusparseDnMatSetValues"))]
@@ -2223,7 +2278,8 @@ pub unsafe fn dn_mat_set_values(
 ///
 /// # Safety
 ///
-/// - `dn_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_mat_descr` must be a live handle.
+/// - No other thread may change `dn_mat_descr` during the call, or use what the call changes.
 /// - The descriptor's arrays must hold the whole batch.
 #[doc(alias("cusparseDnMatSetStridedBatch"))]
 #[inline]
@@ -2251,7 +2307,8 @@ pub unsafe fn dn_mat_set_strided_batch(
 ///
 /// # Safety
 ///
-/// - `dn_mat_descr` must be a live handle, or a special value that this call accepts.
+/// - `dn_mat_descr` must be a live handle.
+/// - No other thread may change `dn_mat_descr` during the call, or use what the call changes.
 #[doc(alias("cusparseDnMatGetStridedBatch"))]
 #[inline]
 pub unsafe fn dn_mat_get_strided_batch(

@@ -9,19 +9,24 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Adds a scaled sparse vector to a scaled dense one.
 ///
 /// Calls [`cusparseAxpby`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
+/// - `vec_x` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
+/// - `vec_y` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `vec_x` or `vec_y` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseAxpby"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -33,6 +38,7 @@ pub unsafe fn axpby(
     beta: Scalar<'_, c_void>,
     vec_y: sys::cusparseDnVecDescr_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseAxpby);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseAxpby(handle, alpha.as_raw() as _, vec_x, beta.as_raw() as _, vec_y)
@@ -40,19 +46,27 @@ pub unsafe fn axpby(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseAxpby));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseAxpby));
+    }
     Ok(())
 }
 
 /// Fills a sparse vector's values from a dense vector.
 ///
 /// Calls [`cusparseGather`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `vec_y` must be a live handle.
+/// - `vec_x` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `vec_y` or `vec_x` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseGather"))]
 #[inline]
@@ -61,10 +75,14 @@ pub unsafe fn gather(
     vec_y: sys::cusparseConstDnVecDescr_t,
     vec_x: sys::cusparseSpVecDescr_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseGather);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseGather(handle, vec_y, vec_x) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseGather));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseGather));
     }
     Ok(())
 }
@@ -72,13 +90,18 @@ pub unsafe fn gather(
 /// Writes a sparse vector's values into a dense vector.
 ///
 /// Calls [`cusparseScatter`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `vec_x` must be a live handle.
+/// - `vec_y` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `vec_x` or `vec_y` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseScatter"))]
 #[inline]
@@ -87,10 +110,14 @@ pub unsafe fn scatter(
     vec_x: sys::cusparseConstSpVecDescr_t,
     vec_y: sys::cusparseDnVecDescr_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScatter);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseScatter(handle, vec_x, vec_y) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScatter));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScatter));
     }
     Ok(())
 }
@@ -98,19 +125,24 @@ pub unsafe fn scatter(
 /// Applies a Givens rotation to a sparse and a dense vector.
 ///
 /// Calls [`cusparseRot`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `c_coeff` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `s_coeff` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
+/// - `vec_x` must be a live handle.
+/// - `vec_y` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `vec_x` or `vec_y` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseRot"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -122,6 +154,7 @@ pub unsafe fn rot(
     vec_x: sys::cusparseSpVecDescr_t,
     vec_y: sys::cusparseDnVecDescr_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseRot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseRot(handle, c_coeff.as_raw() as _, s_coeff.as_raw() as _, vec_x, vec_y)
@@ -129,22 +162,30 @@ pub unsafe fn rot(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseRot));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseRot));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSpVV_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `vec_x` must be a live handle.
+/// - `vec_y` must be a live handle.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `vec_x` or `vec_y` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid.
 #[doc(alias("cusparseSpVV_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -158,6 +199,7 @@ pub unsafe fn spvv_buffer_size(
     compute_type: sys::cudaDataType,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpVV_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpVV_bufferSize(
@@ -173,24 +215,32 @@ pub unsafe fn spvv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpVV_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpVV_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Computes the dot product of a sparse and a dense vector.
 ///
 /// Calls [`cusparseSpVV`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `vec_x` must be a live handle.
+/// - `vec_y` must be a live handle.
 /// - `result` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `vec_x` or `vec_y` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseSpVV"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -204,6 +254,7 @@ pub unsafe fn spvv(
     compute_type: sys::cudaDataType,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpVV);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpVV(
@@ -219,19 +270,28 @@ pub unsafe fn spvv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpVV));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpVV));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSparseToDense_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a` or `mat_b` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid.
 #[doc(alias("cusparseSparseToDense_bufferSize"))]
 #[inline]
@@ -242,6 +302,7 @@ pub unsafe fn sparse_to_dense_buffer_size(
     alg: sys::cusparseSparseToDenseAlg_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSparseToDense_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSparseToDense_bufferSize(handle, mat_a, mat_b, alg, &raw mut buffer_size)
@@ -249,21 +310,29 @@ pub unsafe fn sparse_to_dense_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSparseToDense_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSparseToDense_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Writes a sparse matrix out as a dense one.
 ///
 /// Calls [`cusparseSparseToDense`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a` or `mat_b` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseSparseToDense"))]
 #[inline]
@@ -274,6 +343,7 @@ pub unsafe fn sparse_to_dense(
     alg: sys::cusparseSparseToDenseAlg_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSparseToDense);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSparseToDense(handle, mat_a, mat_b, alg, external_buffer.as_raw() as _)
@@ -281,19 +351,28 @@ pub unsafe fn sparse_to_dense(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSparseToDense));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSparseToDense));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDenseToSparse_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a` or `mat_b` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid.
 #[doc(alias("cusparseDenseToSparse_bufferSize"))]
 #[inline]
@@ -304,6 +383,7 @@ pub unsafe fn dense_to_sparse_buffer_size(
     alg: sys::cusparseDenseToSparseAlg_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDenseToSparse_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDenseToSparse_bufferSize(handle, mat_a, mat_b, alg, &raw mut buffer_size)
@@ -311,21 +391,30 @@ pub unsafe fn dense_to_sparse_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDenseToSparse_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDenseToSparse_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Finds the number of entries that a dense matrix has in sparse form.
 ///
 /// Calls [`cusparseDenseToSparse_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a` or `mat_b` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseDenseToSparse_analysis"))]
 #[inline]
@@ -336,6 +425,7 @@ pub unsafe fn dense_to_sparse_analysis(
     alg: sys::cusparseDenseToSparseAlg_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDenseToSparse_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDenseToSparse_analysis(
@@ -349,21 +439,29 @@ pub unsafe fn dense_to_sparse_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDenseToSparse_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDenseToSparse_analysis));
+    }
     Ok(())
 }
 
 /// Converts an analysed dense matrix to sparse form.
 ///
 /// Calls [`cusparseDenseToSparse_convert`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a` or `mat_b` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -376,6 +474,7 @@ pub unsafe fn dense_to_sparse_convert(
     alg: sys::cusparseDenseToSparseAlg_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDenseToSparse_convert);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDenseToSparse_convert(handle, mat_a, mat_b, alg, external_buffer.as_raw() as _)
@@ -383,28 +482,37 @@ pub unsafe fn dense_to_sparse_convert(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDenseToSparse_convert));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDenseToSparse_convert));
+    }
     Ok(())
 }
 
 /// Multiplies a sparse matrix by a dense vector.
 ///
 /// Calls [`cusparseSpMV`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `vec_x` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
+/// - `vec_y` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `vec_x` or `vec_y` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseSpMV"))]
 #[inline]
@@ -420,6 +528,7 @@ pub unsafe fn spmv(
     alg: sys::cusparseSpMVAlg_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpMV);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpMV(
@@ -438,26 +547,35 @@ pub unsafe fn spmv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpMV));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpMV));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSpMV_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `vec_x` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
+/// - `vec_y` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `vec_x` or `vec_y` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid.
 #[doc(alias("cusparseSpMV_bufferSize"))]
 #[inline]
@@ -473,6 +591,7 @@ pub unsafe fn spmv_buffer_size(
     alg: sys::cusparseSpMVAlg_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpMV_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpMV_bufferSize(
@@ -491,28 +610,37 @@ pub unsafe fn spmv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpMV_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpMV_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a sparse matrix to speed up repeated products.
 ///
 /// Calls [`cusparseSpMV_preprocess`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `vec_x` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
+/// - `vec_y` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `vec_x` or `vec_y` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The workspace
 ///   must stay valid and unchanged while later calls use the matrix with it.
 #[doc(alias("cusparseSpMV_preprocess"))]
@@ -529,6 +657,7 @@ pub unsafe fn spmv_preprocess(
     alg: sys::cusparseSpMVAlg_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpMV_preprocess);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpMV_preprocess(
@@ -546,6 +675,9 @@ pub unsafe fn spmv_preprocess(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpMV_preprocess));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpMV_preprocess));
     }
     Ok(())
 }
@@ -573,7 +705,8 @@ pub fn spsv_create_descr() -> Result<sys::cusparseSpSVDescr_t> {
 ///
 /// # Safety
 ///
-/// - `descr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `descr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseSpSV_destroyDescr"))]
 #[inline]
 pub unsafe fn spsv_destroy_descr(descr: sys::cusparseSpSVDescr_t) -> Result<()> {
@@ -588,18 +721,24 @@ pub unsafe fn spsv_destroy_descr(descr: sys::cusparseSpSVDescr_t) -> Result<()> 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSpSV_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
-/// - `spsv_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `vec_x` must be a live handle.
+/// - `vec_y` must be a live handle.
+/// - `spsv_descr` must be a live handle.
+/// - No other thread may use `handle` or `spsv_descr` during the call.
+/// - No other thread may change `mat_a`, `vec_x` or `vec_y` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid.
 #[doc(alias("cusparseSpSV_bufferSize"))]
 #[inline]
@@ -615,6 +754,7 @@ pub unsafe fn spsv_buffer_size(
     spsv_descr: sys::cusparseSpSVDescr_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpSV_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpSV_bufferSize(
@@ -633,26 +773,35 @@ pub unsafe fn spsv_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpSV_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpSV_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a triangular matrix for later solves.
 ///
 /// Calls [`cusparseSpSV_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
-/// - `spsv_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `vec_x` must be a live handle.
+/// - `vec_y` must be a live handle.
+/// - `spsv_descr` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `spsv_descr` during the call.
+/// - No other thread may change `mat_a`, `vec_x` or `vec_y` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The workspace
 ///   must stay valid and unchanged until the last solve has finished.
 #[doc(alias("cusparseSpSV_analysis"))]
@@ -669,6 +818,7 @@ pub unsafe fn spsv_analysis(
     spsv_descr: sys::cusparseSpSVDescr_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpSV_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpSV_analysis(
@@ -687,24 +837,33 @@ pub unsafe fn spsv_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpSV_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpSV_analysis));
+    }
     Ok(())
 }
 
 /// Solves a sparse triangular system for one vector.
 ///
 /// Calls [`cusparseSpSV_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `vec_x` must be a live handle, or a special value that this call accepts.
-/// - `vec_y` must be a live handle, or a special value that this call accepts.
-/// - `spsv_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `vec_x` must be a live handle.
+/// - `vec_y` must be a live handle.
+/// - `spsv_descr` must be a live handle.
+/// - No other thread may use `handle` or `spsv_descr` during the call.
+/// - No other thread may change `mat_a`, `vec_x` or `vec_y` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -721,6 +880,7 @@ pub unsafe fn spsv_solve(
     alg: sys::cusparseSpSVAlg_t,
     spsv_descr: sys::cusparseSpSVDescr_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpSV_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpSV_solve(
@@ -738,20 +898,27 @@ pub unsafe fn spsv_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpSV_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpSV_solve));
+    }
     Ok(())
 }
 
 /// Gives an analysed matrix new values.
 ///
 /// Calls [`cusparseSpSV_updateMatrix`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `spsv_descr` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `spsv_descr` must be a live handle.
 /// - `new_values` must point to device memory for all of the matrix's values or its diagonal, as
 ///   `updatePart` says, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `spsv_descr` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The workspace of the analysis must still be valid, and the new values must stay so until the
 ///   last solve has finished.
 #[doc(alias("cusparseSpSV_updateMatrix"))]
@@ -762,12 +929,16 @@ pub unsafe fn spsv_update_matrix(
     new_values: DevicePtrMut<c_void>,
     update_part: sys::cusparseSpSVUpdate_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpSV_updateMatrix);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpSV_updateMatrix(handle, spsv_descr, new_values.as_raw() as _, update_part)
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpSV_updateMatrix));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpSV_updateMatrix));
     }
     Ok(())
 }
@@ -795,7 +966,8 @@ pub fn spsm_create_descr() -> Result<sys::cusparseSpSMDescr_t> {
 ///
 /// # Safety
 ///
-/// - `descr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `descr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseSpSM_destroyDescr"))]
 #[inline]
 pub unsafe fn spsm_destroy_descr(descr: sys::cusparseSpSMDescr_t) -> Result<()> {
@@ -810,18 +982,24 @@ pub unsafe fn spsm_destroy_descr(descr: sys::cusparseSpSMDescr_t) -> Result<()> 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSpSM_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spsm_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - `spsm_descr` must be a live handle.
+/// - No other thread may use `handle` or `spsm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid.
 #[doc(alias("cusparseSpSM_bufferSize"))]
 #[inline]
@@ -838,6 +1016,7 @@ pub unsafe fn spsm_buffer_size(
     spsm_descr: sys::cusparseSpSMDescr_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpSM_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpSM_bufferSize(
@@ -857,26 +1036,35 @@ pub unsafe fn spsm_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpSM_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpSM_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a triangular matrix for later solves.
 ///
 /// Calls [`cusparseSpSM_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spsm_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - `spsm_descr` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `spsm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The workspace
 ///   must stay valid and unchanged until the last solve has finished.
 #[doc(alias("cusparseSpSM_analysis"))]
@@ -894,6 +1082,7 @@ pub unsafe fn spsm_analysis(
     spsm_descr: sys::cusparseSpSMDescr_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpSM_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpSM_analysis(
@@ -913,24 +1102,33 @@ pub unsafe fn spsm_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpSM_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpSM_analysis));
+    }
     Ok(())
 }
 
 /// Solves a sparse triangular system for several vectors.
 ///
 /// Calls [`cusparseSpSM_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spsm_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - `spsm_descr` must be a live handle.
+/// - No other thread may use `handle` or `spsm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -948,6 +1146,7 @@ pub unsafe fn spsm_solve(
     alg: sys::cusparseSpSMAlg_t,
     spsm_descr: sys::cusparseSpSMDescr_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpSM_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpSM_solve(
@@ -966,20 +1165,27 @@ pub unsafe fn spsm_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpSM_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpSM_solve));
+    }
     Ok(())
 }
 
 /// Gives an analysed matrix new values.
 ///
 /// Calls [`cusparseSpSM_updateMatrix`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `spsm_descr` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `spsm_descr` must be a live handle.
 /// - `new_values` must point to device memory for all of the matrix's values or its diagonal, as
 ///   `updatePart` says, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `spsm_descr` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The workspace of the analysis must still be valid, and the new values must stay so until the
 ///   last solve has finished.
 #[doc(alias("cusparseSpSM_updateMatrix"))]
@@ -990,6 +1196,7 @@ pub unsafe fn spsm_update_matrix(
     new_values: DevicePtrMut<c_void>,
     update_part: sys::cusparseSpSMUpdate_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpSM_updateMatrix);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpSM_updateMatrix(handle, spsm_descr, new_values.as_raw() as _, update_part)
@@ -997,26 +1204,35 @@ pub unsafe fn spsm_update_matrix(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpSM_updateMatrix));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpSM_updateMatrix));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSpMM_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid.
 #[doc(alias("cusparseSpMM_bufferSize"))]
 #[inline]
@@ -1033,6 +1249,7 @@ pub unsafe fn spmm_buffer_size(
     alg: sys::cusparseSpMMAlg_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpMM_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpMM_bufferSize(
@@ -1052,28 +1269,37 @@ pub unsafe fn spmm_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpMM_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpMM_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a sparse matrix to speed up repeated products.
 ///
 /// Calls [`cusparseSpMM_preprocess`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The workspace
 ///   must stay valid and unchanged while later calls use the matrix with it.
 #[doc(alias("cusparseSpMM_preprocess"))]
@@ -1091,6 +1317,7 @@ pub unsafe fn spmm_preprocess(
     alg: sys::cusparseSpMMAlg_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpMM_preprocess);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpMM_preprocess(
@@ -1110,28 +1337,37 @@ pub unsafe fn spmm_preprocess(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpMM_preprocess));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpMM_preprocess));
+    }
     Ok(())
 }
 
 /// Multiplies a sparse matrix by a dense matrix.
 ///
 /// Calls [`cusparseSpMM`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseSpMM"))]
 #[inline]
@@ -1148,6 +1384,7 @@ pub unsafe fn spmm(
     alg: sys::cusparseSpMMAlg_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpMM);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpMM(
@@ -1166,6 +1403,9 @@ pub unsafe fn spmm(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpMM));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpMM));
     }
     Ok(())
 }
@@ -1193,7 +1433,8 @@ pub fn spgemm_create_descr() -> Result<sys::cusparseSpGEMMDescr_t> {
 ///
 /// # Safety
 ///
-/// - `descr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `descr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseSpGEMM_destroyDescr"))]
 #[inline]
 pub unsafe fn spgemm_destroy_descr(descr: sys::cusparseSpGEMMDescr_t) -> Result<()> {
@@ -1208,24 +1449,30 @@ pub unsafe fn spgemm_destroy_descr(descr: sys::cusparseSpGEMMDescr_t) -> Result<
 /// Begins a product of sparse matrices by inspecting them.
 ///
 /// Calls [`cusparseSpGEMM_workEstimation`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgemm_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
+/// - `spgemm_descr` must be a live handle.
 /// - `external_buffer1` must point to device memory for as many bytes as the size of the same
 ///   number says (or be null, to ask for that size), with no conflicting use until the stream has
 ///   finished the work.
+/// - No other thread may use `handle` or `spgemm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The workspace
 ///   must stay valid and unchanged for the later steps.
 #[doc(alias("cusparseSpGEMM_workEstimation"))]
@@ -1245,6 +1492,7 @@ pub unsafe fn spgemm_work_estimation(
     buffer_size1: &mut usize,
     external_buffer1: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEMM_workEstimation);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEMM_workEstimation(
@@ -1266,6 +1514,9 @@ pub unsafe fn spgemm_work_estimation(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEMM_workEstimation));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEMM_workEstimation));
+    }
     Ok(())
 }
 
@@ -1276,7 +1527,8 @@ pub unsafe fn spgemm_work_estimation(
 ///
 /// # Safety
 ///
-/// - `spgemm_descr` must be a live handle, or a special value that this call accepts.
+/// - `spgemm_descr` must be a live handle.
+/// - No other thread may use `spgemm_descr` during the call.
 #[doc(alias("cusparseSpGEMM_getNumProducts"))]
 #[inline]
 pub unsafe fn spgemm_get_num_products(spgemm_descr: sys::cusparseSpGEMMDescr_t) -> Result<i64> {
@@ -1292,24 +1544,30 @@ pub unsafe fn spgemm_get_num_products(spgemm_descr: sys::cusparseSpGEMMDescr_t) 
 /// Finds how much workspace the computing step needs.
 ///
 /// Calls [`cusparseSpGEMM_estimateMemory`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgemm_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
+/// - `spgemm_descr` must be a live handle.
 /// - `external_buffer3` must point to device memory for as many bytes as the size of the same
 ///   number says (or be null, to ask for that size), with no conflicting use until the stream has
 ///   finished the work.
+/// - No other thread may use `handle` or `spgemm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -1332,6 +1590,7 @@ pub unsafe fn spgemm_estimate_memory(
     external_buffer3: DevicePtrMut<c_void>,
     buffer_size2: Option<&mut usize>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEMM_estimateMemory);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEMM_estimateMemory(
@@ -1355,30 +1614,39 @@ pub unsafe fn spgemm_estimate_memory(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEMM_estimateMemory));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEMM_estimateMemory));
+    }
     Ok(())
 }
 
 /// Computes a product of sparse matrices in the workspace.
 ///
 /// Calls [`cusparseSpGEMM_compute`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgemm_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
+/// - `spgemm_descr` must be a live handle.
 /// - `external_buffer2` must point to device memory for as many bytes as the size of the same
 ///   number says (or be null, to ask for that size), with no conflicting use until the stream has
 ///   finished the work.
+/// - No other thread may use `handle` or `spgemm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -1399,6 +1667,7 @@ pub unsafe fn spgemm_compute(
     buffer_size2: &mut usize,
     external_buffer2: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEMM_compute);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEMM_compute(
@@ -1420,27 +1689,36 @@ pub unsafe fn spgemm_compute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEMM_compute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEMM_compute));
+    }
     Ok(())
 }
 
 /// Copies a computed product to the result's arrays.
 ///
 /// Calls [`cusparseSpGEMM_copy`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgemm_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
+/// - `spgemm_descr` must be a live handle.
+/// - No other thread may use `handle` or `spgemm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -1459,6 +1737,7 @@ pub unsafe fn spgemm_copy(
     alg: sys::cusparseSpGEMMAlg_t,
     spgemm_descr: sys::cusparseSpGEMMDescr_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEMM_copy);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEMM_copy(
@@ -1478,24 +1757,34 @@ pub unsafe fn spgemm_copy(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEMM_copy));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEMM_copy));
+    }
     Ok(())
 }
 
 /// Begins a product of sparse matrices by inspecting them.
 ///
 /// Calls [`cusparseSpGEMMreuse_workEstimation`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgemm_descr` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - `spgemm_descr` must be a live handle.
 /// - `external_buffer1` must point to device memory for as many bytes as the size of the same
 ///   number says (or be null, to ask for that size), with no conflicting use until the stream has
 ///   finished the work.
+/// - No other thread may use `handle` or `spgemm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The workspace
 ///   must stay valid and unchanged for the later steps.
 #[doc(alias("cusparseSpGEMMreuse_workEstimation"))]
@@ -1513,6 +1802,7 @@ pub unsafe fn spgemm_reuse_work_estimation(
     buffer_size1: &mut usize,
     external_buffer1: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEMMreuse_workEstimation);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEMMreuse_workEstimation(
@@ -1531,21 +1821,26 @@ pub unsafe fn spgemm_reuse_work_estimation(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEMMreuse_workEstimation));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEMMreuse_workEstimation));
+    }
     Ok(())
 }
 
 /// Finds the number of entries of a product whose pattern will be reused.
 ///
 /// Calls [`cusparseSpGEMMreuse_nnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgemm_descr` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - `spgemm_descr` must be a live handle.
 /// - `external_buffer2` must point to device memory for as many bytes as the size of the same
 ///   number says (or be null, to ask for that size), with no conflicting use until the stream has
 ///   finished the work.
@@ -1555,6 +1850,10 @@ pub unsafe fn spgemm_reuse_work_estimation(
 /// - `external_buffer4` must point to device memory for as many bytes as the size of the same
 ///   number says (or be null, to ask for that size), with no conflicting use until the stream has
 ///   finished the work.
+/// - No other thread may use `handle` or `spgemm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -1577,6 +1876,7 @@ pub unsafe fn spgemm_reuse_nnz(
     buffer_size4: &mut usize,
     external_buffer4: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEMMreuse_nnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEMMreuse_nnz(
@@ -1599,24 +1899,33 @@ pub unsafe fn spgemm_reuse_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEMMreuse_nnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEMMreuse_nnz));
+    }
     Ok(())
 }
 
 /// Writes a product's pattern to the result's arrays.
 ///
 /// Calls [`cusparseSpGEMMreuse_copy`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgemm_descr` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - `spgemm_descr` must be a live handle.
 /// - `external_buffer5` must point to device memory for as many bytes as the size of the same
 ///   number says (or be null, to ask for that size), with no conflicting use until the stream has
 ///   finished the work.
+/// - No other thread may use `handle` or `spgemm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -1635,6 +1944,7 @@ pub unsafe fn spgemm_reuse_copy(
     buffer_size5: &mut usize,
     external_buffer5: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEMMreuse_copy);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEMMreuse_copy(
@@ -1653,27 +1963,36 @@ pub unsafe fn spgemm_reuse_copy(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEMMreuse_copy));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEMMreuse_copy));
+    }
     Ok(())
 }
 
 /// Computes the values of a product whose pattern is known.
 ///
 /// Calls [`cusparseSpGEMMreuse_compute`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgemm_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
+/// - `spgemm_descr` must be a live handle.
+/// - No other thread may use `handle` or `spgemm_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -1693,6 +2012,7 @@ pub unsafe fn spgemm_reuse_compute(
     alg: sys::cusparseSpGEMMAlg_t,
     spgemm_descr: sys::cusparseSpGEMMDescr_t,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEMMreuse_compute);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEMMreuse_compute(
@@ -1711,6 +2031,9 @@ pub unsafe fn spgemm_reuse_compute(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEMMreuse_compute));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEMMreuse_compute));
     }
     Ok(())
 }
@@ -1738,7 +2061,8 @@ pub fn sp_geam_create_descr() -> Result<sys::cusparseSpGEAMDescr_t> {
 ///
 /// # Safety
 ///
-/// - `descr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `descr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseSpGEAM_destroyDescr"))]
 #[inline]
 pub unsafe fn sp_geam_destroy_descr(descr: sys::cusparseSpGEAMDescr_t) -> Result<()> {
@@ -1753,21 +2077,27 @@ pub unsafe fn sp_geam_destroy_descr(descr: sys::cusparseSpGEAMDescr_t) -> Result
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSpGEAM_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.3. Only if linked statically can a failure drain the latch.
+/// CUDA 13.3. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgeam_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - `spgeam_descr` must be a live handle.
+/// - No other thread may use `handle` or `spgeam_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid.
 #[doc(alias("cusparseSpGEAM_bufferSize"))]
 #[inline]
@@ -1785,6 +2115,7 @@ pub unsafe fn sp_geam_buffer_size(
     spgeam_descr: sys::cusparseSpGEAMDescr_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEAM_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEAM_bufferSize(
@@ -1805,29 +2136,38 @@ pub unsafe fn sp_geam_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEAM_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEAM_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Finds the number of entries of a sum of sparse matrices.
 ///
 /// Calls [`cusparseSpGEAM_nnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.3.
-/// Only if linked statically can a failure drain the latch.
+/// Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgeam_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - `spgeam_descr` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `spgeam_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseSpGEAM_nnz"))]
 #[inline]
@@ -1845,6 +2185,7 @@ pub unsafe fn sp_geam_nnz(
     spgeam_descr: sys::cusparseSpGEAMDescr_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEAM_nnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEAM_nnz(
@@ -1865,29 +2206,38 @@ pub unsafe fn sp_geam_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEAM_nnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEAM_nnz));
+    }
     Ok(())
 }
 
 /// Adds two scaled sparse matrices.
 ///
 /// Calls [`cusparseSpGEAM`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.3.
-/// Only if linked statically can a failure drain the latch.
+/// Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
-/// - `spgeam_descr` must be a live handle, or a special value that this call accepts.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - `spgeam_descr` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `spgeam_descr` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The earlier
 ///   steps must have run on the same operands, and the workspaces that this one reuses must still
 ///   be valid and unchanged.
@@ -1907,6 +2257,7 @@ pub unsafe fn sp_geam(
     spgeam_descr: sys::cusparseSpGEAMDescr_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpGEAM);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpGEAM(
@@ -1927,26 +2278,35 @@ pub unsafe fn sp_geam(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpGEAM));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpGEAM));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSDDMM_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid.
 #[doc(alias("cusparseSDDMM_bufferSize"))]
 #[inline]
@@ -1963,6 +2323,7 @@ pub unsafe fn sddmm_buffer_size(
     alg: sys::cusparseSDDMMAlg_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSDDMM_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSDDMM_bufferSize(
@@ -1982,28 +2343,37 @@ pub unsafe fn sddmm_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSDDMM_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSDDMM_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a sparse matrix to speed up repeated products.
 ///
 /// Calls [`cusparseSDDMM_preprocess`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work. The workspace
 ///   must stay valid and unchanged while later calls use the matrix with it.
 #[doc(alias("cusparseSDDMM_preprocess"))]
@@ -2021,6 +2391,7 @@ pub unsafe fn sddmm_preprocess(
     alg: sys::cusparseSDDMMAlg_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSDDMM_preprocess);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSDDMM_preprocess(
@@ -2040,28 +2411,37 @@ pub unsafe fn sddmm_preprocess(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSDDMM_preprocess));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSDDMM_preprocess));
+    }
     Ok(())
 }
 
 /// Multiplies two dense matrices at the entries of a sparse one.
 ///
 /// Calls [`cusparseSDDMM`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
+/// - `mat_c` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseSDDMM"))]
 #[inline]
@@ -2078,6 +2458,7 @@ pub unsafe fn sddmm(
     alg: sys::cusparseSDDMMAlg_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSDDMM);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSDDMM(
@@ -2097,22 +2478,30 @@ pub unsafe fn sddmm(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSDDMM));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSDDMM));
+    }
     Ok(())
 }
 
 /// Compiles a sparse-dense product with custom operators, and returns it with its workspace's size.
 ///
 /// Calls [`cusparseSpMMOp_createPlan`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Returns (`plan`, `spmm_workspace_size`).
+/// Returns (`plan`, `spmm_workspace_size`). Success on a dead device becomes a sticky
+/// `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `mat_a` must be a live handle, or a special value that this call accepts.
-/// - `mat_b` must be a live handle, or a special value that this call accepts.
-/// - `mat_c` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `mat_a` must be a live handle.
+/// - `mat_b` must be a live handle.
+/// - `mat_c` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `mat_a`, `mat_b` or `mat_c` during the call, or use what the call
+///   changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The operators must be valid LTO-IR that is sound to run, and the handle and descriptors must
 ///   outlive the plan.
 #[doc(alias("cusparseSpMMOp_createPlan"))]
@@ -2136,6 +2525,7 @@ pub unsafe fn spmm_op_create_plan(
     let mul_operation_buffer_size = mul_operation_ltoir_buffer.len();
     let epilogue_buffer_size = epilogue_ltoir_buffer.len();
     let mut spmm_workspace_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpMMOp_createPlan);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSpMMOp_createPlan(
@@ -2160,19 +2550,26 @@ pub unsafe fn spmm_op_create_plan(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpMMOp_createPlan));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpMMOp_createPlan));
+    }
     Ok((plan, spmm_workspace_size))
 }
 
 /// Runs a product with custom operators.
 ///
 /// Calls [`cusparseSpMMOp`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `external_buffer` must point to device memory for as many bytes as were reported with the
 ///   plan, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 /// - The descriptors' arrays must be valid until the stream has finished the work.
 #[doc(alias("cusparseSpMMOp"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -2181,10 +2578,14 @@ pub unsafe fn spmm_op(
     plan: sys::cusparseSpMMOpPlan_t,
     external_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpMMOp);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseSpMMOp(plan, external_buffer.as_raw() as _) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSpMMOp));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSpMMOp));
     }
     Ok(())
 }
@@ -2192,15 +2593,18 @@ pub unsafe fn spmm_op(
 /// Frees a plan.
 ///
 /// Calls [`cusparseSpMMOp_destroyPlan`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
 /// # Safety
 ///
-/// - `plan` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `plan` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cusparseSpMMOp_destroyPlan"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
 pub unsafe fn spmm_op_destroy_plan(plan: sys::cusparseSpMMOpPlan_t) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSpMMOp_destroyPlan);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseSpMMOp_destroyPlan(plan) };
     if status.0 != 0 {

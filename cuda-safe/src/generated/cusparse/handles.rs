@@ -171,7 +171,8 @@ impl ConstSparseMatrix {
     /// # Safety
     ///
     /// - `csr_row_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `csr_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -216,7 +217,8 @@ impl ConstSparseMatrix {
     /// # Safety
     ///
     /// - `csc_col_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `csc_row_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -305,7 +307,8 @@ impl ConstSparseMatrix {
     /// # Safety
     ///
     /// - `bsr_row_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `bsr_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -397,7 +400,8 @@ impl ConstSparseMatrix {
     /// # Safety
     ///
     /// - `sell_slice_offsets` must point to device memory for an offset for each compressed row, column
-    ///   or slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   or slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `sell_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -615,7 +619,9 @@ impl Handle {
     /// Creates a handle for the current device.
     ///
     /// Calls [`cusparseCreate`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-    /// earlier. Only if linked statically can a failure drain the latch.
+    /// earlier. Only if linked statically can it set the latch, which is then drained.
+    ///
+    /// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
     pub fn new() -> Result<Self> {
         let raw = super::create()?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -672,7 +678,8 @@ impl SparseMatrix {
     /// # Safety
     ///
     /// - `csr_row_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `csr_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -717,7 +724,8 @@ impl SparseMatrix {
     /// # Safety
     ///
     /// - `csc_col_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `csc_row_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -806,7 +814,8 @@ impl SparseMatrix {
     /// # Safety
     ///
     /// - `bsr_row_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `bsr_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -898,7 +907,8 @@ impl SparseMatrix {
     /// # Safety
     ///
     /// - `sell_slice_offsets` must point to device memory for an offset for each compressed row, column
-    ///   or slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   or slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `sell_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.

@@ -29,7 +29,8 @@ pub fn create_mat_descr() -> Result<sys::cusparseMatDescr_t> {
 ///
 /// # Safety
 ///
-/// - `descr_a` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `descr_a` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cusparseDestroyMatDescr"))]
 #[inline]
 pub unsafe fn destroy_mat_descr(descr_a: sys::cusparseMatDescr_t) -> Result<()> {
@@ -48,7 +49,8 @@ pub unsafe fn destroy_mat_descr(descr_a: sys::cusparseMatDescr_t) -> Result<()> 
 ///
 /// # Safety
 ///
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
 #[doc(alias("cusparseSetMatType"))]
 #[inline]
 pub unsafe fn set_mat_type(
@@ -70,7 +72,8 @@ pub unsafe fn set_mat_type(
 ///
 /// # Safety
 ///
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
 #[doc(alias("cusparseGetMatType"))]
 #[inline]
 pub unsafe fn get_mat_type(descr_a: sys::cusparseMatDescr_t) -> Result<sys::cusparseMatrixType_t> {
@@ -87,7 +90,8 @@ pub unsafe fn get_mat_type(descr_a: sys::cusparseMatDescr_t) -> Result<sys::cusp
 ///
 /// # Safety
 ///
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
 #[doc(alias("cusparseSetMatFillMode"))]
 #[inline]
 pub unsafe fn set_mat_fill_mode(
@@ -109,7 +113,8 @@ pub unsafe fn set_mat_fill_mode(
 ///
 /// # Safety
 ///
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
 #[doc(alias("cusparseGetMatFillMode"))]
 #[inline]
 pub unsafe fn get_mat_fill_mode(
@@ -128,7 +133,8 @@ pub unsafe fn get_mat_fill_mode(
 ///
 /// # Safety
 ///
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
 #[doc(alias("cusparseSetMatDiagType"))]
 #[inline]
 pub unsafe fn set_mat_diag_type(
@@ -150,7 +156,8 @@ pub unsafe fn set_mat_diag_type(
 ///
 /// # Safety
 ///
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
 #[doc(alias("cusparseGetMatDiagType"))]
 #[inline]
 pub unsafe fn get_mat_diag_type(
@@ -169,7 +176,8 @@ pub unsafe fn get_mat_diag_type(
 ///
 /// # Safety
 ///
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
 #[doc(alias("cusparseSetMatIndexBase"))]
 #[inline]
 pub unsafe fn set_mat_index_base(
@@ -191,7 +199,8 @@ pub unsafe fn set_mat_index_base(
 ///
 /// # Safety
 ///
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
 #[doc(alias("cusparseGetMatIndexBase"))]
 #[inline]
 pub unsafe fn get_mat_index_base(
@@ -227,7 +236,8 @@ pub fn create_csric02_info() -> Result<sys::csric02Info_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseDestroyCsric02Info"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -264,7 +274,8 @@ pub fn create_bsric02_info() -> Result<sys::bsric02Info_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseDestroyBsric02Info"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -301,7 +312,8 @@ pub fn create_csrilu02_info() -> Result<sys::csrilu02Info_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseDestroyCsrilu02Info"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -338,7 +350,8 @@ pub fn create_bsrilu02_info() -> Result<sys::bsrilu02Info_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseDestroyBsrilu02Info"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -375,7 +388,8 @@ pub fn create_bsrsv2_info() -> Result<sys::bsrsv2Info_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseDestroyBsrsv2Info"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -412,7 +426,8 @@ pub fn create_bsrsm2_info() -> Result<sys::bsrsm2Info_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseDestroyBsrsm2Info"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -449,7 +464,8 @@ pub fn create_csru2csr_info() -> Result<sys::csru2csrInfo_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseDestroyCsru2csrInfo"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -486,7 +502,8 @@ pub fn create_color_info() -> Result<sys::cusparseColorInfo_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseDestroyColorInfo"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -523,7 +540,8 @@ pub fn create_prune_info() -> Result<sys::pruneInfo_t> {
 ///
 /// # Safety
 ///
-/// - `info` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `info` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cusparseDestroyPruneInfo"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]

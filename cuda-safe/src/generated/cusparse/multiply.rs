@@ -9,11 +9,13 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Multiplies a dense matrix by a sparse vector.
 ///
 /// Calls [`cusparseSgemvi`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -21,8 +23,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   with no conflicting use until the stream has finished the work.
 /// - `x_val` must point to device memory for `nnz` elements, with no conflicting use until the
 ///   stream has finished the work.
-/// - `x_ind` must point to device memory for `nnz` elements, with no conflicting use until the
-///   stream has finished the work.
+/// - `x_ind` must point to device memory for `nnz` indices that lie within the vector, with no
+///   conflicting use until the stream has finished the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -30,6 +32,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgemvi"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -49,6 +53,7 @@ pub unsafe fn sgemvi(
     idx_base: sys::cusparseIndexBase_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgemvi);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgemvi(
@@ -71,17 +76,24 @@ pub unsafe fn sgemvi(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgemvi));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgemvi));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSgemvi_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgemvi_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -93,6 +105,7 @@ pub unsafe fn sgemvi_buffer_size(
     nnz: c_int,
 ) -> Result<c_int> {
     let mut buffer_size: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgemvi_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgemvi_bufferSize(handle, trans_a, m, n, nnz, &raw mut buffer_size)
@@ -100,17 +113,22 @@ pub unsafe fn sgemvi_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgemvi_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgemvi_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Multiplies a dense matrix by a sparse vector.
 ///
 /// Calls [`cusparseDgemvi`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -118,8 +136,8 @@ pub unsafe fn sgemvi_buffer_size(
 ///   with no conflicting use until the stream has finished the work.
 /// - `x_val` must point to device memory for `nnz` elements, with no conflicting use until the
 ///   stream has finished the work.
-/// - `x_ind` must point to device memory for `nnz` elements, with no conflicting use until the
-///   stream has finished the work.
+/// - `x_ind` must point to device memory for `nnz` indices that lie within the vector, with no
+///   conflicting use until the stream has finished the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -127,6 +145,8 @@ pub unsafe fn sgemvi_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgemvi"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -146,6 +166,7 @@ pub unsafe fn dgemvi(
     idx_base: sys::cusparseIndexBase_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgemvi);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgemvi(
@@ -168,17 +189,24 @@ pub unsafe fn dgemvi(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgemvi));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgemvi));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDgemvi_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgemvi_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -190,6 +218,7 @@ pub unsafe fn dgemvi_buffer_size(
     nnz: c_int,
 ) -> Result<c_int> {
     let mut buffer_size: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgemvi_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgemvi_bufferSize(handle, trans_a, m, n, nnz, &raw mut buffer_size)
@@ -197,17 +226,22 @@ pub unsafe fn dgemvi_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgemvi_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgemvi_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Multiplies a dense matrix by a sparse vector.
 ///
 /// Calls [`cusparseCgemvi`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -215,8 +249,8 @@ pub unsafe fn dgemvi_buffer_size(
 ///   with no conflicting use until the stream has finished the work.
 /// - `x_val` must point to device memory for `nnz` elements, with no conflicting use until the
 ///   stream has finished the work.
-/// - `x_ind` must point to device memory for `nnz` elements, with no conflicting use until the
-///   stream has finished the work.
+/// - `x_ind` must point to device memory for `nnz` indices that lie within the vector, with no
+///   conflicting use until the stream has finished the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -224,6 +258,8 @@ pub unsafe fn dgemvi_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgemvi"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -243,6 +279,7 @@ pub unsafe fn cgemvi(
     idx_base: sys::cusparseIndexBase_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgemvi);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgemvi(
@@ -265,17 +302,24 @@ pub unsafe fn cgemvi(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgemvi));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgemvi));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCgemvi_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgemvi_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -287,6 +331,7 @@ pub unsafe fn cgemvi_buffer_size(
     nnz: c_int,
 ) -> Result<c_int> {
     let mut buffer_size: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgemvi_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgemvi_bufferSize(handle, trans_a, m, n, nnz, &raw mut buffer_size)
@@ -294,17 +339,22 @@ pub unsafe fn cgemvi_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgemvi_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgemvi_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Multiplies a dense matrix by a sparse vector.
 ///
 /// Calls [`cusparseZgemvi`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -312,8 +362,8 @@ pub unsafe fn cgemvi_buffer_size(
 ///   with no conflicting use until the stream has finished the work.
 /// - `x_val` must point to device memory for `nnz` elements, with no conflicting use until the
 ///   stream has finished the work.
-/// - `x_ind` must point to device memory for `nnz` elements, with no conflicting use until the
-///   stream has finished the work.
+/// - `x_ind` must point to device memory for `nnz` indices that lie within the vector, with no
+///   conflicting use until the stream has finished the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
@@ -321,6 +371,8 @@ pub unsafe fn cgemvi_buffer_size(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgemvi"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -340,6 +392,7 @@ pub unsafe fn zgemvi(
     idx_base: sys::cusparseIndexBase_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgemvi);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgemvi(
@@ -362,17 +415,24 @@ pub unsafe fn zgemvi(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgemvi));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgemvi));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZgemvi_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgemvi_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -384,6 +444,7 @@ pub unsafe fn zgemvi_buffer_size(
     nnz: c_int,
 ) -> Result<c_int> {
     let mut buffer_size: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgemvi_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgemvi_bufferSize(handle, trans_a, m, n, nnz, &raw mut buffer_size)
@@ -391,25 +452,31 @@ pub unsafe fn zgemvi_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgemvi_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgemvi_bufferSize));
+    }
     Ok(buffer_size)
 }
 
 /// Multiplies a BSR matrix by a dense vector.
 ///
 /// Calls [`cusparseSbsrmv`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -420,6 +487,9 @@ pub unsafe fn zgemvi_buffer_size(
 ///   work.
 /// - `y` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrmv"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -440,6 +510,7 @@ pub unsafe fn sbsrmv(
     beta: Scalar<'_, f32>,
     y: DevicePtrMut<f32>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrmv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrmv(
@@ -463,25 +534,31 @@ pub unsafe fn sbsrmv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrmv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrmv));
+    }
     Ok(())
 }
 
 /// Multiplies a BSR matrix by a dense vector.
 ///
 /// Calls [`cusparseDbsrmv`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -492,6 +569,9 @@ pub unsafe fn sbsrmv(
 ///   work.
 /// - `y` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrmv"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -512,6 +592,7 @@ pub unsafe fn dbsrmv(
     beta: Scalar<'_, f64>,
     y: DevicePtrMut<f64>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrmv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrmv(
@@ -535,25 +616,31 @@ pub unsafe fn dbsrmv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrmv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrmv));
+    }
     Ok(())
 }
 
 /// Multiplies a BSR matrix by a dense vector.
 ///
 /// Calls [`cusparseCbsrmv`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -564,6 +651,9 @@ pub unsafe fn dbsrmv(
 ///   work.
 /// - `y` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrmv"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -584,6 +674,7 @@ pub unsafe fn cbsrmv(
     beta: Scalar<'_, sys::cuComplex>,
     y: DevicePtrMut<sys::cuComplex>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrmv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrmv(
@@ -607,25 +698,31 @@ pub unsafe fn cbsrmv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrmv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrmv));
+    }
     Ok(())
 }
 
 /// Multiplies a BSR matrix by a dense vector.
 ///
 /// Calls [`cusparseZbsrmv`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -636,6 +733,9 @@ pub unsafe fn cbsrmv(
 ///   work.
 /// - `y` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrmv"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -656,6 +756,7 @@ pub unsafe fn zbsrmv(
     beta: Scalar<'_, sys::cuDoubleComplex>,
     y: DevicePtrMut<sys::cuDoubleComplex>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrmv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrmv(
@@ -679,21 +780,26 @@ pub unsafe fn zbsrmv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrmv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrmv));
+    }
     Ok(())
 }
 
 /// Multiplies chosen block rows of a BSR matrix by a dense vector.
 ///
 /// Calls [`cusparseSbsrxmv`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_mask_ptr_a` must point to device memory for `sizeOfMask` indices of block rows,
@@ -712,6 +818,9 @@ pub unsafe fn zbsrmv(
 ///   work.
 /// - `y` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrxmv"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -735,6 +844,7 @@ pub unsafe fn sbsrxmv(
     beta: Scalar<'_, f32>,
     y: DevicePtrMut<f32>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrxmv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrxmv(
@@ -761,21 +871,26 @@ pub unsafe fn sbsrxmv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrxmv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrxmv));
+    }
     Ok(())
 }
 
 /// Multiplies chosen block rows of a BSR matrix by a dense vector.
 ///
 /// Calls [`cusparseDbsrxmv`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_mask_ptr_a` must point to device memory for `sizeOfMask` indices of block rows,
@@ -794,6 +909,9 @@ pub unsafe fn sbsrxmv(
 ///   work.
 /// - `y` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrxmv"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -817,6 +935,7 @@ pub unsafe fn dbsrxmv(
     beta: Scalar<'_, f64>,
     y: DevicePtrMut<f64>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrxmv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrxmv(
@@ -843,21 +962,26 @@ pub unsafe fn dbsrxmv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrxmv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrxmv));
+    }
     Ok(())
 }
 
 /// Multiplies chosen block rows of a BSR matrix by a dense vector.
 ///
 /// Calls [`cusparseCbsrxmv`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_mask_ptr_a` must point to device memory for `sizeOfMask` indices of block rows,
@@ -876,6 +1000,9 @@ pub unsafe fn dbsrxmv(
 ///   work.
 /// - `y` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrxmv"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -899,6 +1026,7 @@ pub unsafe fn cbsrxmv(
     beta: Scalar<'_, sys::cuComplex>,
     y: DevicePtrMut<sys::cuComplex>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrxmv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrxmv(
@@ -925,21 +1053,26 @@ pub unsafe fn cbsrxmv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrxmv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrxmv));
+    }
     Ok(())
 }
 
 /// Multiplies chosen block rows of a BSR matrix by a dense vector.
 ///
 /// Calls [`cusparseZbsrxmv`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_mask_ptr_a` must point to device memory for `sizeOfMask` indices of block rows,
@@ -958,6 +1091,9 @@ pub unsafe fn cbsrxmv(
 ///   work.
 /// - `y` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrxmv"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -981,6 +1117,7 @@ pub unsafe fn zbsrxmv(
     beta: Scalar<'_, sys::cuDoubleComplex>,
     y: DevicePtrMut<sys::cuDoubleComplex>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrxmv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrxmv(
@@ -1007,25 +1144,31 @@ pub unsafe fn zbsrxmv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrxmv));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrxmv));
+    }
     Ok(())
 }
 
 /// Multiplies a BSR matrix by a dense matrix.
 ///
 /// Calls [`cusparseSbsrmm`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -1036,6 +1179,9 @@ pub unsafe fn zbsrxmv(
 ///   work.
 /// - `c` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrmm"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1060,6 +1206,7 @@ pub unsafe fn sbsrmm(
     c: DevicePtrMut<f32>,
     ldc: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrmm);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrmm(
@@ -1087,25 +1234,31 @@ pub unsafe fn sbsrmm(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrmm));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrmm));
+    }
     Ok(())
 }
 
 /// Multiplies a BSR matrix by a dense matrix.
 ///
 /// Calls [`cusparseDbsrmm`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -1116,6 +1269,9 @@ pub unsafe fn sbsrmm(
 ///   work.
 /// - `c` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrmm"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1140,6 +1296,7 @@ pub unsafe fn dbsrmm(
     c: DevicePtrMut<f64>,
     ldc: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrmm);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrmm(
@@ -1167,25 +1324,31 @@ pub unsafe fn dbsrmm(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrmm));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrmm));
+    }
     Ok(())
 }
 
 /// Multiplies a BSR matrix by a dense matrix.
 ///
 /// Calls [`cusparseCbsrmm`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -1196,6 +1359,9 @@ pub unsafe fn dbsrmm(
 ///   work.
 /// - `c` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrmm"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1220,6 +1386,7 @@ pub unsafe fn cbsrmm(
     c: DevicePtrMut<sys::cuComplex>,
     ldc: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrmm);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrmm(
@@ -1247,25 +1414,31 @@ pub unsafe fn cbsrmm(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrmm));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrmm));
+    }
     Ok(())
 }
 
 /// Multiplies a BSR matrix by a dense matrix.
 ///
 /// Calls [`cusparseZbsrmm`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -1276,6 +1449,9 @@ pub unsafe fn cbsrmm(
 ///   work.
 /// - `c` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrmm"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1300,6 +1476,7 @@ pub unsafe fn zbsrmm(
     c: DevicePtrMut<sys::cuDoubleComplex>,
     ldc: c_int,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrmm);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrmm(
@@ -1327,47 +1504,60 @@ pub unsafe fn zbsrmm(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrmm));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrmm));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseScsrgeam2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_b` must be a live handle, or a special value that this call accepts.
+/// - `descr_b` must be a live handle.
 /// - `csr_sorted_val_b` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_b` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_b` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a`, `descr_b` or `descr_c` during the call, or use what the
+///   call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsrgeam2_bufferSizeExt"))]
 #[inline]
 pub unsafe fn scsrgeam2_buffer_size_ext(
@@ -1392,6 +1582,7 @@ pub unsafe fn scsrgeam2_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsrgeam2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsrgeam2_bufferSizeExt(
@@ -1420,47 +1611,60 @@ pub unsafe fn scsrgeam2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsrgeam2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsrgeam2_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDcsrgeam2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_b` must be a live handle, or a special value that this call accepts.
+/// - `descr_b` must be a live handle.
 /// - `csr_sorted_val_b` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_b` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_b` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a`, `descr_b` or `descr_c` during the call, or use what the
+///   call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsrgeam2_bufferSizeExt"))]
 #[inline]
 pub unsafe fn dcsrgeam2_buffer_size_ext(
@@ -1485,6 +1689,7 @@ pub unsafe fn dcsrgeam2_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsrgeam2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsrgeam2_bufferSizeExt(
@@ -1513,47 +1718,60 @@ pub unsafe fn dcsrgeam2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsrgeam2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsrgeam2_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCcsrgeam2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_b` must be a live handle, or a special value that this call accepts.
+/// - `descr_b` must be a live handle.
 /// - `csr_sorted_val_b` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_b` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_b` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a`, `descr_b` or `descr_c` during the call, or use what the
+///   call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsrgeam2_bufferSizeExt"))]
 #[inline]
 pub unsafe fn ccsrgeam2_buffer_size_ext(
@@ -1578,6 +1796,7 @@ pub unsafe fn ccsrgeam2_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsrgeam2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsrgeam2_bufferSizeExt(
@@ -1606,47 +1825,60 @@ pub unsafe fn ccsrgeam2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsrgeam2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsrgeam2_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZcsrgeam2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_b` must be a live handle, or a special value that this call accepts.
+/// - `descr_b` must be a live handle.
 /// - `csr_sorted_val_b` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_b` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_b` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a`, `descr_b` or `descr_c` during the call, or use what the
+///   call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsrgeam2_bufferSizeExt"))]
 #[inline]
 pub unsafe fn zcsrgeam2_buffer_size_ext(
@@ -1671,6 +1903,7 @@ pub unsafe fn zcsrgeam2_buffer_size_ext(
     csr_sorted_col_ind_c: DevicePtr<c_int>,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsrgeam2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsrgeam2_bufferSizeExt(
@@ -1699,37 +1932,49 @@ pub unsafe fn zcsrgeam2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsrgeam2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsrgeam2_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Computes the row offsets and the number of entries of a sum of CSR matrices.
 ///
 /// Calls [`cusparseXcsrgeam2Nnz`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_b` must be a live handle, or a special value that this call accepts.
+/// - `descr_b` must be a live handle.
 /// - `csr_sorted_row_ptr_b` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_b` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `nnz_total_dev_host_ptr` must be of the type that the call computes in, and lie where the
 ///   pointer mode says. On the device it must stay valid, with no conflicting use, until the stream
 ///   has finished the work.
 /// - `workspace` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a`, `descr_b` or `descr_c` during the call, or use what the
+///   call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcsrgeam2Nnz"))]
 #[inline]
 pub unsafe fn xcsrgeam2_nnz(
@@ -1749,6 +1994,7 @@ pub unsafe fn xcsrgeam2_nnz(
     nnz_total_dev_host_ptr: ScalarMut<'_, c_int>,
     workspace: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcsrgeam2Nnz);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseXcsrgeam2Nnz(
@@ -1772,49 +2018,61 @@ pub unsafe fn xcsrgeam2_nnz(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseXcsrgeam2Nnz));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcsrgeam2Nnz));
+    }
     Ok(())
 }
 
 /// Adds two scaled CSR matrices.
 ///
 /// Calls [`cusparseScsrgeam2`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_b` must be a live handle, or a special value that this call accepts.
+/// - `descr_b` must be a live handle.
 /// - `csr_sorted_val_b` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_b` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_b` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a`, `descr_b` or `descr_c` during the call, or use what the
+///   call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsrgeam2"))]
 #[inline]
 pub unsafe fn scsrgeam2(
@@ -1839,6 +2097,7 @@ pub unsafe fn scsrgeam2(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsrgeam2);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsrgeam2(
@@ -1867,49 +2126,61 @@ pub unsafe fn scsrgeam2(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsrgeam2));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsrgeam2));
+    }
     Ok(())
 }
 
 /// Adds two scaled CSR matrices.
 ///
 /// Calls [`cusparseDcsrgeam2`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_b` must be a live handle, or a special value that this call accepts.
+/// - `descr_b` must be a live handle.
 /// - `csr_sorted_val_b` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_b` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_b` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a`, `descr_b` or `descr_c` during the call, or use what the
+///   call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsrgeam2"))]
 #[inline]
 pub unsafe fn dcsrgeam2(
@@ -1934,6 +2205,7 @@ pub unsafe fn dcsrgeam2(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsrgeam2);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsrgeam2(
@@ -1962,49 +2234,61 @@ pub unsafe fn dcsrgeam2(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsrgeam2));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsrgeam2));
+    }
     Ok(())
 }
 
 /// Adds two scaled CSR matrices.
 ///
 /// Calls [`cusparseCcsrgeam2`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_b` must be a live handle, or a special value that this call accepts.
+/// - `descr_b` must be a live handle.
 /// - `csr_sorted_val_b` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_b` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_b` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a`, `descr_b` or `descr_c` during the call, or use what the
+///   call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsrgeam2"))]
 #[inline]
 pub unsafe fn ccsrgeam2(
@@ -2029,6 +2313,7 @@ pub unsafe fn ccsrgeam2(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsrgeam2);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsrgeam2(
@@ -2057,49 +2342,61 @@ pub unsafe fn ccsrgeam2(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsrgeam2));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsrgeam2));
+    }
     Ok(())
 }
 
 /// Adds two scaled CSR matrices.
 ///
 /// Calls [`cusparseZcsrgeam2`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `beta` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_b` must be a live handle, or a special value that this call accepts.
+/// - `descr_b` must be a live handle.
 /// - `csr_sorted_val_b` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_b` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_b` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `descr_c` must be a live handle, or a special value that this call accepts.
+/// - `descr_c` must be a live handle.
 /// - `csr_sorted_val_c` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_c` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_c` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - No other thread may change `descr_a`, `descr_b` or `descr_c` during the call, or use what the
+///   call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsrgeam2"))]
 #[inline]
 pub unsafe fn zcsrgeam2(
@@ -2124,6 +2421,7 @@ pub unsafe fn zcsrgeam2(
     csr_sorted_col_ind_c: DevicePtrMut<c_int>,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsrgeam2);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsrgeam2(
@@ -2151,6 +2449,9 @@ pub unsafe fn zcsrgeam2(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsrgeam2));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsrgeam2));
     }
     Ok(())
 }

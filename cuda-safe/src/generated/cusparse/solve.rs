@@ -9,17 +9,20 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Waits for the device, and tells whether and where it met a zero pivot.
 ///
 /// Calls [`cusparseXbsrsv2_zeroPivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`.
+/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`. Success on a dead device becomes a sticky
+/// `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `position` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXbsrsv2_zeroPivot"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -28,11 +31,15 @@ pub unsafe fn xbsrsv2_zero_pivot(
     info: sys::bsrsv2Info_t,
     position: ScalarMut<'_, c_int>,
 ) -> Result<sys::cusparseStatus_t> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXbsrsv2_zeroPivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseXbsrsv2_zeroPivot(handle, info, position.as_raw() as _) };
     if status.0 != 0
         && status != sys::CUSPARSE_STATUS_ZERO_PIVOT {
         return Err(failure::failed(status.0, &symbols::cusparseXbsrsv2_zeroPivot));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXbsrsv2_zeroPivot));
     }
     Ok(status)
 }
@@ -40,20 +47,26 @@ pub unsafe fn xbsrsv2_zero_pivot(
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSbsrsv2_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrsv2_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -71,6 +84,7 @@ pub unsafe fn sbsrsv2_buffer_size(
     info: sys::bsrsv2Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrsv2_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrsv2_bufferSize(
@@ -91,26 +105,35 @@ pub unsafe fn sbsrsv2_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrsv2_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrsv2_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDbsrsv2_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrsv2_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -128,6 +151,7 @@ pub unsafe fn dbsrsv2_buffer_size(
     info: sys::bsrsv2Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrsv2_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrsv2_bufferSize(
@@ -148,26 +172,35 @@ pub unsafe fn dbsrsv2_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrsv2_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrsv2_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCbsrsv2_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrsv2_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -185,6 +218,7 @@ pub unsafe fn cbsrsv2_buffer_size(
     info: sys::bsrsv2Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrsv2_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrsv2_bufferSize(
@@ -205,26 +239,35 @@ pub unsafe fn cbsrsv2_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrsv2_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrsv2_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZbsrsv2_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrsv2_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -242,6 +285,7 @@ pub unsafe fn zbsrsv2_buffer_size(
     info: sys::bsrsv2Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrsv2_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrsv2_bufferSize(
@@ -262,26 +306,37 @@ pub unsafe fn zbsrsv2_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrsv2_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrsv2_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSbsrsv2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrsv2_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -299,6 +354,7 @@ pub unsafe fn sbsrsv2_buffer_size_ext(
     info: sys::bsrsv2Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrsv2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrsv2_bufferSizeExt(
@@ -319,26 +375,37 @@ pub unsafe fn sbsrsv2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrsv2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrsv2_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDbsrsv2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrsv2_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -356,6 +423,7 @@ pub unsafe fn dbsrsv2_buffer_size_ext(
     info: sys::bsrsv2Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrsv2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrsv2_bufferSizeExt(
@@ -376,26 +444,37 @@ pub unsafe fn dbsrsv2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrsv2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrsv2_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCbsrsv2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrsv2_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -413,6 +492,7 @@ pub unsafe fn cbsrsv2_buffer_size_ext(
     info: sys::bsrsv2Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrsv2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrsv2_bufferSizeExt(
@@ -433,26 +513,37 @@ pub unsafe fn cbsrsv2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrsv2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrsv2_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZbsrsv2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrsv2_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -470,6 +561,7 @@ pub unsafe fn zbsrsv2_buffer_size_ext(
     info: sys::bsrsv2Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrsv2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrsv2_bufferSizeExt(
@@ -490,28 +582,37 @@ pub unsafe fn zbsrsv2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrsv2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrsv2_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a triangular BSR matrix for later solves.
 ///
 /// Calls [`cusparseSbsrsv2_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrsv2_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -530,6 +631,7 @@ pub unsafe fn sbsrsv2_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrsv2_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrsv2_analysis(
@@ -551,28 +653,37 @@ pub unsafe fn sbsrsv2_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrsv2_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrsv2_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a triangular BSR matrix for later solves.
 ///
 /// Calls [`cusparseDbsrsv2_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrsv2_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -591,6 +702,7 @@ pub unsafe fn dbsrsv2_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrsv2_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrsv2_analysis(
@@ -612,28 +724,37 @@ pub unsafe fn dbsrsv2_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrsv2_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrsv2_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a triangular BSR matrix for later solves.
 ///
 /// Calls [`cusparseCbsrsv2_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrsv2_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -652,6 +773,7 @@ pub unsafe fn cbsrsv2_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrsv2_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrsv2_analysis(
@@ -673,28 +795,37 @@ pub unsafe fn cbsrsv2_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrsv2_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrsv2_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a triangular BSR matrix for later solves.
 ///
 /// Calls [`cusparseZbsrsv2_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrsv2_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -713,6 +844,7 @@ pub unsafe fn zbsrsv2_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrsv2_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrsv2_analysis(
@@ -734,35 +866,44 @@ pub unsafe fn zbsrsv2_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrsv2_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrsv2_analysis));
+    }
     Ok(())
 }
 
 /// Solves a triangular BSR system for one vector.
 ///
 /// Calls [`cusparseSbsrsv2_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `f` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseSbsrsv2_solve"))]
@@ -786,6 +927,7 @@ pub unsafe fn sbsrsv2_solve(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrsv2_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrsv2_solve(
@@ -810,35 +952,44 @@ pub unsafe fn sbsrsv2_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrsv2_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrsv2_solve));
+    }
     Ok(())
 }
 
 /// Solves a triangular BSR system for one vector.
 ///
 /// Calls [`cusparseDbsrsv2_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `f` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseDbsrsv2_solve"))]
@@ -862,6 +1013,7 @@ pub unsafe fn dbsrsv2_solve(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrsv2_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrsv2_solve(
@@ -886,35 +1038,44 @@ pub unsafe fn dbsrsv2_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrsv2_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrsv2_solve));
+    }
     Ok(())
 }
 
 /// Solves a triangular BSR system for one vector.
 ///
 /// Calls [`cusparseCbsrsv2_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `f` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseCbsrsv2_solve"))]
@@ -938,6 +1099,7 @@ pub unsafe fn cbsrsv2_solve(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrsv2_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrsv2_solve(
@@ -962,35 +1124,44 @@ pub unsafe fn cbsrsv2_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrsv2_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrsv2_solve));
+    }
     Ok(())
 }
 
 /// Solves a triangular BSR system for one vector.
 ///
 /// Calls [`cusparseZbsrsv2_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val_a` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr_a` must point to device memory for an offset for each row of blocks, and
-///   one more, with no conflicting use until the stream has finished the work.
+///   one more, which if they are read ascend and lie within the stored entries, with no conflicting
+///   use until the stream has finished the work.
 /// - `bsr_sorted_col_ind_a` must point to device memory for an index for each stored block, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `f` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseZbsrsv2_solve"))]
@@ -1014,6 +1185,7 @@ pub unsafe fn zbsrsv2_solve(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrsv2_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrsv2_solve(
@@ -1038,23 +1210,29 @@ pub unsafe fn zbsrsv2_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrsv2_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrsv2_solve));
+    }
     Ok(())
 }
 
 /// Waits for the device, and tells whether and where it met a zero pivot.
 ///
 /// Calls [`cusparseXbsrsm2_zeroPivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`.
+/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`. Success on a dead device becomes a sticky
+/// `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `position` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXbsrsm2_zeroPivot"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1063,11 +1241,15 @@ pub unsafe fn xbsrsm2_zero_pivot(
     info: sys::bsrsm2Info_t,
     position: ScalarMut<'_, c_int>,
 ) -> Result<sys::cusparseStatus_t> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXbsrsm2_zeroPivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseXbsrsm2_zeroPivot(handle, info, position.as_raw() as _) };
     if status.0 != 0
         && status != sys::CUSPARSE_STATUS_ZERO_PIVOT {
         return Err(failure::failed(status.0, &symbols::cusparseXbsrsm2_zeroPivot));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXbsrsm2_zeroPivot));
     }
     Ok(status)
 }
@@ -1075,20 +1257,26 @@ pub unsafe fn xbsrsm2_zero_pivot(
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSbsrsm2_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrsm2_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1108,6 +1296,7 @@ pub unsafe fn sbsrsm2_buffer_size(
     info: sys::bsrsm2Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrsm2_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrsm2_bufferSize(
@@ -1130,26 +1319,35 @@ pub unsafe fn sbsrsm2_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrsm2_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrsm2_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDbsrsm2_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrsm2_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1169,6 +1367,7 @@ pub unsafe fn dbsrsm2_buffer_size(
     info: sys::bsrsm2Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrsm2_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrsm2_bufferSize(
@@ -1191,26 +1390,35 @@ pub unsafe fn dbsrsm2_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrsm2_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrsm2_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCbsrsm2_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrsm2_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1230,6 +1438,7 @@ pub unsafe fn cbsrsm2_buffer_size(
     info: sys::bsrsm2Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrsm2_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrsm2_bufferSize(
@@ -1252,26 +1461,35 @@ pub unsafe fn cbsrsm2_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrsm2_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrsm2_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZbsrsm2_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrsm2_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1291,6 +1509,7 @@ pub unsafe fn zbsrsm2_buffer_size(
     info: sys::bsrsm2Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrsm2_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrsm2_bufferSize(
@@ -1313,26 +1532,37 @@ pub unsafe fn zbsrsm2_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrsm2_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrsm2_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSbsrsm2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrsm2_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1352,6 +1582,7 @@ pub unsafe fn sbsrsm2_buffer_size_ext(
     info: sys::bsrsm2Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrsm2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrsm2_bufferSizeExt(
@@ -1374,26 +1605,37 @@ pub unsafe fn sbsrsm2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrsm2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrsm2_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDbsrsm2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrsm2_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1413,6 +1655,7 @@ pub unsafe fn dbsrsm2_buffer_size_ext(
     info: sys::bsrsm2Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrsm2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrsm2_bufferSizeExt(
@@ -1435,26 +1678,37 @@ pub unsafe fn dbsrsm2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrsm2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrsm2_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCbsrsm2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrsm2_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1474,6 +1728,7 @@ pub unsafe fn cbsrsm2_buffer_size_ext(
     info: sys::bsrsm2Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrsm2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrsm2_bufferSizeExt(
@@ -1496,26 +1751,37 @@ pub unsafe fn cbsrsm2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrsm2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrsm2_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZbsrsm2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrsm2_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1535,6 +1801,7 @@ pub unsafe fn zbsrsm2_buffer_size_ext(
     info: sys::bsrsm2Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrsm2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrsm2_bufferSizeExt(
@@ -1557,28 +1824,37 @@ pub unsafe fn zbsrsm2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrsm2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrsm2_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a triangular BSR matrix for later solves.
 ///
 /// Calls [`cusparseSbsrsm2_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrsm2_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1599,6 +1875,7 @@ pub unsafe fn sbsrsm2_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrsm2_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrsm2_analysis(
@@ -1622,28 +1899,37 @@ pub unsafe fn sbsrsm2_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrsm2_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrsm2_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a triangular BSR matrix for later solves.
 ///
 /// Calls [`cusparseDbsrsm2_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrsm2_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1664,6 +1950,7 @@ pub unsafe fn dbsrsm2_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrsm2_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrsm2_analysis(
@@ -1687,28 +1974,37 @@ pub unsafe fn dbsrsm2_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrsm2_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrsm2_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a triangular BSR matrix for later solves.
 ///
 /// Calls [`cusparseCbsrsm2_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrsm2_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1729,6 +2025,7 @@ pub unsafe fn cbsrsm2_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrsm2_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrsm2_analysis(
@@ -1752,28 +2049,37 @@ pub unsafe fn cbsrsm2_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrsm2_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrsm2_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a triangular BSR matrix for later solves.
 ///
 /// Calls [`cusparseZbsrsm2_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrsm2_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1794,6 +2100,7 @@ pub unsafe fn zbsrsm2_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrsm2_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrsm2_analysis(
@@ -1817,35 +2124,44 @@ pub unsafe fn zbsrsm2_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrsm2_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrsm2_analysis));
+    }
     Ok(())
 }
 
 /// Solves a triangular BSR system for several vectors.
 ///
 /// Calls [`cusparseSbsrsm2_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseSbsrsm2_solve"))]
@@ -1873,6 +2189,7 @@ pub unsafe fn sbsrsm2_solve(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrsm2_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrsm2_solve(
@@ -1901,35 +2218,44 @@ pub unsafe fn sbsrsm2_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrsm2_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrsm2_solve));
+    }
     Ok(())
 }
 
 /// Solves a triangular BSR system for several vectors.
 ///
 /// Calls [`cusparseDbsrsm2_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseDbsrsm2_solve"))]
@@ -1957,6 +2283,7 @@ pub unsafe fn dbsrsm2_solve(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrsm2_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrsm2_solve(
@@ -1985,35 +2312,44 @@ pub unsafe fn dbsrsm2_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrsm2_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrsm2_solve));
+    }
     Ok(())
 }
 
 /// Solves a triangular BSR system for several vectors.
 ///
 /// Calls [`cusparseCbsrsm2_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseCbsrsm2_solve"))]
@@ -2041,6 +2377,7 @@ pub unsafe fn cbsrsm2_solve(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrsm2_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrsm2_solve(
@@ -2069,35 +2406,44 @@ pub unsafe fn cbsrsm2_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrsm2_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrsm2_solve));
+    }
     Ok(())
 }
 
 /// Solves a triangular BSR system for several vectors.
 ///
 /// Calls [`cusparseZbsrsm2_solve`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `alpha` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseZbsrsm2_solve"))]
@@ -2125,6 +2471,7 @@ pub unsafe fn zbsrsm2_solve(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrsm2_solve);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrsm2_solve(
@@ -2153,24 +2500,32 @@ pub unsafe fn zbsrsm2_solve(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrsm2_solve));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrsm2_solve));
+    }
     Ok(())
 }
 
 /// Chooses a value to replace pivots that are too small.
 ///
 /// Calls [`cusparseScsrilu02_numericBoost`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `tol` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `boost_val` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Both scalars must stay valid until the last factorisation with `info` has finished.
 #[doc(alias("cusparseScsrilu02_numericBoost"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -2182,6 +2537,7 @@ pub unsafe fn scsrilu02_numeric_boost(
     tol: ScalarMut<'_, f64>,
     boost_val: ScalarMut<'_, f32>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsrilu02_numericBoost);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsrilu02_numericBoost(
@@ -2195,24 +2551,32 @@ pub unsafe fn scsrilu02_numeric_boost(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsrilu02_numericBoost));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsrilu02_numericBoost));
+    }
     Ok(())
 }
 
 /// Chooses a value to replace pivots that are too small.
 ///
 /// Calls [`cusparseDcsrilu02_numericBoost`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `tol` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `boost_val` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Both scalars must stay valid until the last factorisation with `info` has finished.
 #[doc(alias("cusparseDcsrilu02_numericBoost"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -2224,6 +2588,7 @@ pub unsafe fn dcsrilu02_numeric_boost(
     tol: ScalarMut<'_, f64>,
     boost_val: ScalarMut<'_, f64>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsrilu02_numericBoost);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsrilu02_numericBoost(
@@ -2237,24 +2602,32 @@ pub unsafe fn dcsrilu02_numeric_boost(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsrilu02_numericBoost));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsrilu02_numericBoost));
+    }
     Ok(())
 }
 
 /// Chooses a value to replace pivots that are too small.
 ///
 /// Calls [`cusparseCcsrilu02_numericBoost`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `tol` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `boost_val` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Both scalars must stay valid until the last factorisation with `info` has finished.
 #[doc(alias("cusparseCcsrilu02_numericBoost"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -2266,6 +2639,7 @@ pub unsafe fn ccsrilu02_numeric_boost(
     tol: ScalarMut<'_, f64>,
     boost_val: ScalarMut<'_, sys::cuComplex>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsrilu02_numericBoost);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsrilu02_numericBoost(
@@ -2279,24 +2653,32 @@ pub unsafe fn ccsrilu02_numeric_boost(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsrilu02_numericBoost));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsrilu02_numericBoost));
+    }
     Ok(())
 }
 
 /// Chooses a value to replace pivots that are too small.
 ///
 /// Calls [`cusparseZcsrilu02_numericBoost`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `tol` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `boost_val` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Both scalars must stay valid until the last factorisation with `info` has finished.
 #[doc(alias("cusparseZcsrilu02_numericBoost"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -2308,6 +2690,7 @@ pub unsafe fn zcsrilu02_numeric_boost(
     tol: ScalarMut<'_, f64>,
     boost_val: ScalarMut<'_, sys::cuDoubleComplex>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsrilu02_numericBoost);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsrilu02_numericBoost(
@@ -2321,23 +2704,29 @@ pub unsafe fn zcsrilu02_numeric_boost(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsrilu02_numericBoost));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsrilu02_numericBoost));
+    }
     Ok(())
 }
 
 /// Waits for the device, and tells whether and where it met a zero pivot.
 ///
 /// Calls [`cusparseXcsrilu02_zeroPivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`.
+/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`. Success on a dead device becomes a sticky
+/// `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `position` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcsrilu02_zeroPivot"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2346,11 +2735,15 @@ pub unsafe fn xcsrilu02_zero_pivot(
     info: sys::csrilu02Info_t,
     position: ScalarMut<'_, c_int>,
 ) -> Result<sys::cusparseStatus_t> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcsrilu02_zeroPivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseXcsrilu02_zeroPivot(handle, info, position.as_raw() as _) };
     if status.0 != 0
         && status != sys::CUSPARSE_STATUS_ZERO_PIVOT {
         return Err(failure::failed(status.0, &symbols::cusparseXcsrilu02_zeroPivot));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcsrilu02_zeroPivot));
     }
     Ok(status)
 }
@@ -2358,20 +2751,26 @@ pub unsafe fn xcsrilu02_zero_pivot(
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseScsrilu02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsrilu02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2386,6 +2785,7 @@ pub unsafe fn scsrilu02_buffer_size(
     info: sys::csrilu02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsrilu02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsrilu02_bufferSize(
@@ -2403,26 +2803,35 @@ pub unsafe fn scsrilu02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsrilu02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsrilu02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDcsrilu02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsrilu02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2437,6 +2846,7 @@ pub unsafe fn dcsrilu02_buffer_size(
     info: sys::csrilu02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsrilu02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsrilu02_bufferSize(
@@ -2454,26 +2864,35 @@ pub unsafe fn dcsrilu02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsrilu02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsrilu02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCcsrilu02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsrilu02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2488,6 +2907,7 @@ pub unsafe fn ccsrilu02_buffer_size(
     info: sys::csrilu02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsrilu02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsrilu02_bufferSize(
@@ -2505,26 +2925,35 @@ pub unsafe fn ccsrilu02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsrilu02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsrilu02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZcsrilu02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsrilu02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2539,6 +2968,7 @@ pub unsafe fn zcsrilu02_buffer_size(
     info: sys::csrilu02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsrilu02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsrilu02_bufferSize(
@@ -2556,26 +2986,38 @@ pub unsafe fn zcsrilu02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsrilu02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsrilu02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseScsrilu02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind` must point to device memory for an index for each stored entry, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsrilu02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2590,6 +3032,7 @@ pub unsafe fn scsrilu02_buffer_size_ext(
     info: sys::csrilu02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsrilu02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsrilu02_bufferSizeExt(
@@ -2607,26 +3050,38 @@ pub unsafe fn scsrilu02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsrilu02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsrilu02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDcsrilu02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind` must point to device memory for an index for each stored entry, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsrilu02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2641,6 +3096,7 @@ pub unsafe fn dcsrilu02_buffer_size_ext(
     info: sys::csrilu02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsrilu02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsrilu02_bufferSizeExt(
@@ -2658,26 +3114,38 @@ pub unsafe fn dcsrilu02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsrilu02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsrilu02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCcsrilu02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind` must point to device memory for an index for each stored entry, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsrilu02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2692,6 +3160,7 @@ pub unsafe fn ccsrilu02_buffer_size_ext(
     info: sys::csrilu02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsrilu02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsrilu02_bufferSizeExt(
@@ -2709,26 +3178,38 @@ pub unsafe fn ccsrilu02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsrilu02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsrilu02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZcsrilu02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind` must point to device memory for an index for each stored entry, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsrilu02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2743,6 +3224,7 @@ pub unsafe fn zcsrilu02_buffer_size_ext(
     info: sys::csrilu02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsrilu02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsrilu02_bufferSizeExt(
@@ -2760,28 +3242,37 @@ pub unsafe fn zcsrilu02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsrilu02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsrilu02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseScsrilu02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsrilu02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2797,6 +3288,7 @@ pub unsafe fn scsrilu02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsrilu02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsrilu02_analysis(
@@ -2815,28 +3307,37 @@ pub unsafe fn scsrilu02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsrilu02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsrilu02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseDcsrilu02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsrilu02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2852,6 +3353,7 @@ pub unsafe fn dcsrilu02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsrilu02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsrilu02_analysis(
@@ -2870,28 +3372,37 @@ pub unsafe fn dcsrilu02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsrilu02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsrilu02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseCcsrilu02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsrilu02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2907,6 +3418,7 @@ pub unsafe fn ccsrilu02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsrilu02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsrilu02_analysis(
@@ -2925,28 +3437,37 @@ pub unsafe fn ccsrilu02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsrilu02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsrilu02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseZcsrilu02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsrilu02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -2962,6 +3483,7 @@ pub unsafe fn zcsrilu02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsrilu02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsrilu02_analysis(
@@ -2980,28 +3502,37 @@ pub unsafe fn zcsrilu02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsrilu02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsrilu02_analysis));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete LU factors, without fill-in.
 ///
 /// Calls [`cusparseScsrilu02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a_val_m` must point to device memory for a value for each stored entry, with
 ///   no conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseScsrilu02"))]
@@ -3019,6 +3550,7 @@ pub unsafe fn scsrilu02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsrilu02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsrilu02(
@@ -3037,28 +3569,37 @@ pub unsafe fn scsrilu02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsrilu02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsrilu02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete LU factors, without fill-in.
 ///
 /// Calls [`cusparseDcsrilu02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a_val_m` must point to device memory for a value for each stored entry, with
 ///   no conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseDcsrilu02"))]
@@ -3076,6 +3617,7 @@ pub unsafe fn dcsrilu02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsrilu02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsrilu02(
@@ -3094,28 +3636,37 @@ pub unsafe fn dcsrilu02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsrilu02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsrilu02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete LU factors, without fill-in.
 ///
 /// Calls [`cusparseCcsrilu02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a_val_m` must point to device memory for a value for each stored entry, with
 ///   no conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseCcsrilu02"))]
@@ -3133,6 +3684,7 @@ pub unsafe fn ccsrilu02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsrilu02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsrilu02(
@@ -3151,28 +3703,37 @@ pub unsafe fn ccsrilu02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsrilu02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsrilu02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete LU factors, without fill-in.
 ///
 /// Calls [`cusparseZcsrilu02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a_val_m` must point to device memory for a value for each stored entry, with
 ///   no conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseZcsrilu02"))]
@@ -3190,6 +3751,7 @@ pub unsafe fn zcsrilu02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsrilu02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsrilu02(
@@ -3208,24 +3770,32 @@ pub unsafe fn zcsrilu02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsrilu02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsrilu02));
+    }
     Ok(())
 }
 
 /// Chooses a value to replace pivots that are too small.
 ///
 /// Calls [`cusparseSbsrilu02_numericBoost`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `tol` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `boost_val` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Both scalars must stay valid until the last factorisation with `info` has finished.
 #[doc(alias("cusparseSbsrilu02_numericBoost"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -3237,6 +3807,7 @@ pub unsafe fn sbsrilu02_numeric_boost(
     tol: ScalarMut<'_, f64>,
     boost_val: ScalarMut<'_, f32>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrilu02_numericBoost);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrilu02_numericBoost(
@@ -3250,24 +3821,32 @@ pub unsafe fn sbsrilu02_numeric_boost(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrilu02_numericBoost));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrilu02_numericBoost));
+    }
     Ok(())
 }
 
 /// Chooses a value to replace pivots that are too small.
 ///
 /// Calls [`cusparseDbsrilu02_numericBoost`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `tol` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `boost_val` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Both scalars must stay valid until the last factorisation with `info` has finished.
 #[doc(alias("cusparseDbsrilu02_numericBoost"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -3279,6 +3858,7 @@ pub unsafe fn dbsrilu02_numeric_boost(
     tol: ScalarMut<'_, f64>,
     boost_val: ScalarMut<'_, f64>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrilu02_numericBoost);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrilu02_numericBoost(
@@ -3292,24 +3872,32 @@ pub unsafe fn dbsrilu02_numeric_boost(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrilu02_numericBoost));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrilu02_numericBoost));
+    }
     Ok(())
 }
 
 /// Chooses a value to replace pivots that are too small.
 ///
 /// Calls [`cusparseCbsrilu02_numericBoost`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `tol` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `boost_val` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Both scalars must stay valid until the last factorisation with `info` has finished.
 #[doc(alias("cusparseCbsrilu02_numericBoost"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -3321,6 +3909,7 @@ pub unsafe fn cbsrilu02_numeric_boost(
     tol: ScalarMut<'_, f64>,
     boost_val: ScalarMut<'_, sys::cuComplex>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrilu02_numericBoost);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrilu02_numericBoost(
@@ -3334,24 +3923,32 @@ pub unsafe fn cbsrilu02_numeric_boost(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrilu02_numericBoost));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrilu02_numericBoost));
+    }
     Ok(())
 }
 
 /// Chooses a value to replace pivots that are too small.
 ///
 /// Calls [`cusparseZbsrilu02_numericBoost`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `tol` must be of the type that the call computes in, and lie where the pointer mode says. On
 ///   the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
 /// - `boost_val` must be of the type that the call computes in, and lie where the pointer mode
 ///   says. On the device it must stay valid, with no conflicting use, until the stream has finished
 ///   the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - Both scalars must stay valid until the last factorisation with `info` has finished.
 #[doc(alias("cusparseZbsrilu02_numericBoost"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -3363,6 +3960,7 @@ pub unsafe fn zbsrilu02_numeric_boost(
     tol: ScalarMut<'_, f64>,
     boost_val: ScalarMut<'_, sys::cuDoubleComplex>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrilu02_numericBoost);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrilu02_numericBoost(
@@ -3376,23 +3974,29 @@ pub unsafe fn zbsrilu02_numeric_boost(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrilu02_numericBoost));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrilu02_numericBoost));
+    }
     Ok(())
 }
 
 /// Waits for the device, and tells whether and where it met a zero pivot.
 ///
 /// Calls [`cusparseXbsrilu02_zeroPivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`.
+/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`. Success on a dead device becomes a sticky
+/// `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `position` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXbsrilu02_zeroPivot"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3401,11 +4005,15 @@ pub unsafe fn xbsrilu02_zero_pivot(
     info: sys::bsrilu02Info_t,
     position: ScalarMut<'_, c_int>,
 ) -> Result<sys::cusparseStatus_t> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXbsrilu02_zeroPivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseXbsrilu02_zeroPivot(handle, info, position.as_raw() as _) };
     if status.0 != 0
         && status != sys::CUSPARSE_STATUS_ZERO_PIVOT {
         return Err(failure::failed(status.0, &symbols::cusparseXbsrilu02_zeroPivot));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXbsrilu02_zeroPivot));
     }
     Ok(status)
 }
@@ -3413,20 +4021,26 @@ pub unsafe fn xbsrilu02_zero_pivot(
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSbsrilu02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrilu02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3443,6 +4057,7 @@ pub unsafe fn sbsrilu02_buffer_size(
     info: sys::bsrilu02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrilu02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrilu02_bufferSize(
@@ -3462,26 +4077,35 @@ pub unsafe fn sbsrilu02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrilu02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrilu02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDbsrilu02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrilu02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3498,6 +4122,7 @@ pub unsafe fn dbsrilu02_buffer_size(
     info: sys::bsrilu02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrilu02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrilu02_bufferSize(
@@ -3517,26 +4142,35 @@ pub unsafe fn dbsrilu02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrilu02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrilu02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCbsrilu02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrilu02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3553,6 +4187,7 @@ pub unsafe fn cbsrilu02_buffer_size(
     info: sys::bsrilu02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrilu02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrilu02_bufferSize(
@@ -3572,26 +4207,35 @@ pub unsafe fn cbsrilu02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrilu02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrilu02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZbsrilu02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrilu02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3608,6 +4252,7 @@ pub unsafe fn zbsrilu02_buffer_size(
     info: sys::bsrilu02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrilu02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrilu02_bufferSize(
@@ -3627,26 +4272,38 @@ pub unsafe fn zbsrilu02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrilu02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrilu02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSbsrilu02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrilu02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3663,6 +4320,7 @@ pub unsafe fn sbsrilu02_buffer_size_ext(
     info: sys::bsrilu02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrilu02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrilu02_bufferSizeExt(
@@ -3682,26 +4340,38 @@ pub unsafe fn sbsrilu02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrilu02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrilu02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDbsrilu02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrilu02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3718,6 +4388,7 @@ pub unsafe fn dbsrilu02_buffer_size_ext(
     info: sys::bsrilu02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrilu02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrilu02_bufferSizeExt(
@@ -3737,26 +4408,38 @@ pub unsafe fn dbsrilu02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrilu02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrilu02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCbsrilu02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrilu02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3773,6 +4456,7 @@ pub unsafe fn cbsrilu02_buffer_size_ext(
     info: sys::bsrilu02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrilu02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrilu02_bufferSizeExt(
@@ -3792,26 +4476,38 @@ pub unsafe fn cbsrilu02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrilu02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrilu02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZbsrilu02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrilu02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3828,6 +4524,7 @@ pub unsafe fn zbsrilu02_buffer_size_ext(
     info: sys::bsrilu02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrilu02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrilu02_bufferSizeExt(
@@ -3847,28 +4544,37 @@ pub unsafe fn zbsrilu02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrilu02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrilu02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseSbsrilu02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsrilu02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3886,6 +4592,7 @@ pub unsafe fn sbsrilu02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrilu02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrilu02_analysis(
@@ -3906,28 +4613,37 @@ pub unsafe fn sbsrilu02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrilu02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrilu02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseDbsrilu02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsrilu02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -3945,6 +4661,7 @@ pub unsafe fn dbsrilu02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrilu02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrilu02_analysis(
@@ -3965,28 +4682,37 @@ pub unsafe fn dbsrilu02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrilu02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrilu02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseCbsrilu02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsrilu02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4004,6 +4730,7 @@ pub unsafe fn cbsrilu02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrilu02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrilu02_analysis(
@@ -4024,28 +4751,37 @@ pub unsafe fn cbsrilu02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrilu02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrilu02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseZbsrilu02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsrilu02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4063,6 +4799,7 @@ pub unsafe fn zbsrilu02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrilu02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrilu02_analysis(
@@ -4083,28 +4820,37 @@ pub unsafe fn zbsrilu02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrilu02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrilu02_analysis));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete LU factors, without fill-in.
 ///
 /// Calls [`cusparseSbsrilu02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseSbsrilu02"))]
@@ -4124,6 +4870,7 @@ pub unsafe fn sbsrilu02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsrilu02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsrilu02(
@@ -4144,28 +4891,37 @@ pub unsafe fn sbsrilu02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsrilu02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsrilu02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete LU factors, without fill-in.
 ///
 /// Calls [`cusparseDbsrilu02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseDbsrilu02"))]
@@ -4185,6 +4941,7 @@ pub unsafe fn dbsrilu02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsrilu02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsrilu02(
@@ -4205,28 +4962,37 @@ pub unsafe fn dbsrilu02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsrilu02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsrilu02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete LU factors, without fill-in.
 ///
 /// Calls [`cusparseCbsrilu02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseCbsrilu02"))]
@@ -4246,6 +5012,7 @@ pub unsafe fn cbsrilu02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsrilu02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsrilu02(
@@ -4266,28 +5033,37 @@ pub unsafe fn cbsrilu02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsrilu02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsrilu02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete LU factors, without fill-in.
 ///
 /// Calls [`cusparseZbsrilu02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseZbsrilu02"))]
@@ -4307,6 +5083,7 @@ pub unsafe fn zbsrilu02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsrilu02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsrilu02(
@@ -4327,23 +5104,29 @@ pub unsafe fn zbsrilu02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsrilu02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsrilu02));
+    }
     Ok(())
 }
 
 /// Waits for the device, and tells whether and where it met a zero pivot.
 ///
 /// Calls [`cusparseXcsric02_zeroPivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`.
+/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`. Success on a dead device becomes a sticky
+/// `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `position` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXcsric02_zeroPivot"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4352,11 +5135,15 @@ pub unsafe fn xcsric02_zero_pivot(
     info: sys::csric02Info_t,
     position: ScalarMut<'_, c_int>,
 ) -> Result<sys::cusparseStatus_t> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXcsric02_zeroPivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseXcsric02_zeroPivot(handle, info, position.as_raw() as _) };
     if status.0 != 0
         && status != sys::CUSPARSE_STATUS_ZERO_PIVOT {
         return Err(failure::failed(status.0, &symbols::cusparseXcsric02_zeroPivot));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXcsric02_zeroPivot));
     }
     Ok(status)
 }
@@ -4364,20 +5151,26 @@ pub unsafe fn xcsric02_zero_pivot(
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseScsric02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsric02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4392,6 +5185,7 @@ pub unsafe fn scsric02_buffer_size(
     info: sys::csric02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsric02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsric02_bufferSize(
@@ -4409,26 +5203,35 @@ pub unsafe fn scsric02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsric02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsric02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDcsric02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsric02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4443,6 +5246,7 @@ pub unsafe fn dcsric02_buffer_size(
     info: sys::csric02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsric02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsric02_bufferSize(
@@ -4460,26 +5264,35 @@ pub unsafe fn dcsric02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsric02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsric02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCcsric02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsric02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4494,6 +5307,7 @@ pub unsafe fn ccsric02_buffer_size(
     info: sys::csric02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsric02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsric02_bufferSize(
@@ -4511,26 +5325,35 @@ pub unsafe fn ccsric02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsric02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsric02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZcsric02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsric02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4545,6 +5368,7 @@ pub unsafe fn zcsric02_buffer_size(
     info: sys::csric02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsric02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsric02_bufferSize(
@@ -4562,26 +5386,38 @@ pub unsafe fn zcsric02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsric02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsric02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseScsric02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind` must point to device memory for an index for each stored entry, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsric02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4596,6 +5432,7 @@ pub unsafe fn scsric02_buffer_size_ext(
     info: sys::csric02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsric02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsric02_bufferSizeExt(
@@ -4613,26 +5450,38 @@ pub unsafe fn scsric02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsric02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsric02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDcsric02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind` must point to device memory for an index for each stored entry, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsric02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4647,6 +5496,7 @@ pub unsafe fn dcsric02_buffer_size_ext(
     info: sys::csric02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsric02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsric02_bufferSizeExt(
@@ -4664,26 +5514,38 @@ pub unsafe fn dcsric02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsric02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsric02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCcsric02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind` must point to device memory for an index for each stored entry, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsric02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4698,6 +5560,7 @@ pub unsafe fn ccsric02_buffer_size_ext(
     info: sys::csric02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsric02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsric02_bufferSizeExt(
@@ -4715,26 +5578,38 @@ pub unsafe fn ccsric02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsric02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsric02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZcsric02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind` must point to device memory for an index for each stored entry, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsric02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4749,6 +5624,7 @@ pub unsafe fn zcsric02_buffer_size_ext(
     info: sys::csric02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsric02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsric02_bufferSizeExt(
@@ -4766,28 +5642,37 @@ pub unsafe fn zcsric02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsric02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsric02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseScsric02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseScsric02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4803,6 +5688,7 @@ pub unsafe fn scsric02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsric02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsric02_analysis(
@@ -4821,28 +5707,37 @@ pub unsafe fn scsric02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsric02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsric02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseDcsric02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDcsric02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4858,6 +5753,7 @@ pub unsafe fn dcsric02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsric02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsric02_analysis(
@@ -4876,28 +5772,37 @@ pub unsafe fn dcsric02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsric02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsric02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseCcsric02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCcsric02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4913,6 +5818,7 @@ pub unsafe fn ccsric02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsric02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsric02_analysis(
@@ -4931,28 +5837,37 @@ pub unsafe fn ccsric02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsric02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsric02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseZcsric02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZcsric02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -4968,6 +5883,7 @@ pub unsafe fn zcsric02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsric02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsric02_analysis(
@@ -4986,28 +5902,37 @@ pub unsafe fn zcsric02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsric02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsric02_analysis));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete Cholesky factor, without fill-in.
 ///
 /// Calls [`cusparseScsric02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a_val_m` must point to device memory for a value for each stored entry, with
 ///   no conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseScsric02"))]
@@ -5025,6 +5950,7 @@ pub unsafe fn scsric02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsric02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsric02(
@@ -5043,28 +5969,37 @@ pub unsafe fn scsric02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsric02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsric02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete Cholesky factor, without fill-in.
 ///
 /// Calls [`cusparseDcsric02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a_val_m` must point to device memory for a value for each stored entry, with
 ///   no conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseDcsric02"))]
@@ -5082,6 +6017,7 @@ pub unsafe fn dcsric02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsric02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsric02(
@@ -5100,28 +6036,37 @@ pub unsafe fn dcsric02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsric02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsric02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete Cholesky factor, without fill-in.
 ///
 /// Calls [`cusparseCcsric02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a_val_m` must point to device memory for a value for each stored entry, with
 ///   no conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseCcsric02"))]
@@ -5139,6 +6084,7 @@ pub unsafe fn ccsric02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsric02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsric02(
@@ -5157,28 +6103,37 @@ pub unsafe fn ccsric02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsric02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsric02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete Cholesky factor, without fill-in.
 ///
 /// Calls [`cusparseZcsric02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a_val_m` must point to device memory for a value for each stored entry, with
 ///   no conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseZcsric02"))]
@@ -5196,6 +6151,7 @@ pub unsafe fn zcsric02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsric02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsric02(
@@ -5214,23 +6170,29 @@ pub unsafe fn zcsric02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsric02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsric02));
+    }
     Ok(())
 }
 
 /// Waits for the device, and tells whether and where it met a zero pivot.
 ///
 /// Calls [`cusparseXbsric02_zeroPivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
-/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`.
+/// Success and `CUSPARSE_STATUS_ZERO_PIVOT` are `Ok`. Success on a dead device becomes a sticky
+/// `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `info` must be a live handle.
 /// - `position` must be of the type that the call computes in, and lie where the pointer mode says.
 ///   On the device it must stay valid, with no conflicting use, until the stream has finished the
 ///   work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseXbsric02_zeroPivot"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5239,11 +6201,15 @@ pub unsafe fn xbsric02_zero_pivot(
     info: sys::bsric02Info_t,
     position: ScalarMut<'_, c_int>,
 ) -> Result<sys::cusparseStatus_t> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseXbsric02_zeroPivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cusparseXbsric02_zeroPivot(handle, info, position.as_raw() as _) };
     if status.0 != 0
         && status != sys::CUSPARSE_STATUS_ZERO_PIVOT {
         return Err(failure::failed(status.0, &symbols::cusparseXbsric02_zeroPivot));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseXbsric02_zeroPivot));
     }
     Ok(status)
 }
@@ -5251,20 +6217,26 @@ pub unsafe fn xbsric02_zero_pivot(
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSbsric02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsric02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5281,6 +6253,7 @@ pub unsafe fn sbsric02_buffer_size(
     info: sys::bsric02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsric02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsric02_bufferSize(
@@ -5300,26 +6273,35 @@ pub unsafe fn sbsric02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsric02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsric02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDbsric02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsric02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5336,6 +6318,7 @@ pub unsafe fn dbsric02_buffer_size(
     info: sys::bsric02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsric02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsric02_bufferSize(
@@ -5355,26 +6338,35 @@ pub unsafe fn dbsric02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsric02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsric02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCbsric02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsric02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5391,6 +6383,7 @@ pub unsafe fn cbsric02_buffer_size(
     info: sys::bsric02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsric02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsric02_bufferSize(
@@ -5410,26 +6403,35 @@ pub unsafe fn cbsric02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsric02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsric02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZbsric02_bufferSize`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsric02_bufferSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5446,6 +6448,7 @@ pub unsafe fn zbsric02_buffer_size(
     info: sys::bsric02Info_t,
 ) -> Result<c_int> {
     let mut buffer_size_in_bytes: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsric02_bufferSize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsric02_bufferSize(
@@ -5465,26 +6468,38 @@ pub unsafe fn zbsric02_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsric02_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsric02_bufferSize));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSbsric02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsric02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5501,6 +6516,7 @@ pub unsafe fn sbsric02_buffer_size_ext(
     info: sys::bsric02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsric02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsric02_bufferSizeExt(
@@ -5520,26 +6536,38 @@ pub unsafe fn sbsric02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsric02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsric02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDbsric02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsric02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -5556,6 +6584,7 @@ pub unsafe fn dbsric02_buffer_size_ext(
     info: sys::bsric02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsric02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsric02_bufferSizeExt(
@@ -5574,6 +6603,9 @@ pub unsafe fn dbsric02_buffer_size_ext(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsric02_bufferSizeExt));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsric02_bufferSizeExt));
     }
     Ok(buffer_size)
 }

@@ -9,20 +9,29 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCbsric02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsric02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -39,6 +48,7 @@ pub unsafe fn cbsric02_buffer_size_ext(
     info: sys::bsric02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsric02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsric02_bufferSizeExt(
@@ -58,26 +68,38 @@ pub unsafe fn cbsric02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsric02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsric02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZbsric02_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsric02_bufferSizeExt"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -94,6 +116,7 @@ pub unsafe fn zbsric02_buffer_size_ext(
     info: sys::bsric02Info_t,
 ) -> Result<usize> {
     let mut buffer_size: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsric02_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsric02_bufferSizeExt(
@@ -113,28 +136,37 @@ pub unsafe fn zbsric02_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsric02_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsric02_bufferSizeExt));
+    }
     Ok(buffer_size)
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseSbsric02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `input_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSbsric02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -152,6 +184,7 @@ pub unsafe fn sbsric02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     input_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsric02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsric02_analysis(
@@ -172,28 +205,37 @@ pub unsafe fn sbsric02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsric02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsric02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseDbsric02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `input_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDbsric02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -211,6 +253,7 @@ pub unsafe fn dbsric02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     input_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsric02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsric02_analysis(
@@ -231,28 +274,37 @@ pub unsafe fn dbsric02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsric02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsric02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseCbsric02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `input_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCbsric02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -270,6 +322,7 @@ pub unsafe fn cbsric02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     input_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsric02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsric02_analysis(
@@ -290,28 +343,37 @@ pub unsafe fn cbsric02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsric02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsric02_analysis));
+    }
     Ok(())
 }
 
 /// Analyses a matrix for an incomplete factorisation.
 ///
 /// Calls [`cusparseZbsric02_analysis`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `input_buffer` must point to device memory for as many bytes as the matching size query
 ///   reports, aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZbsric02_analysis"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -329,6 +391,7 @@ pub unsafe fn zbsric02_analysis(
     policy: sys::cusparseSolvePolicy_t,
     input_buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsric02_analysis);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsric02_analysis(
@@ -349,28 +412,37 @@ pub unsafe fn zbsric02_analysis(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsric02_analysis));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsric02_analysis));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete Cholesky factor, without fill-in.
 ///
 /// Calls [`cusparseSbsric02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseSbsric02"))]
@@ -390,6 +462,7 @@ pub unsafe fn sbsric02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSbsric02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSbsric02(
@@ -410,28 +483,37 @@ pub unsafe fn sbsric02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSbsric02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSbsric02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete Cholesky factor, without fill-in.
 ///
 /// Calls [`cusparseDbsric02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseDbsric02"))]
@@ -451,6 +533,7 @@ pub unsafe fn dbsric02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDbsric02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDbsric02(
@@ -471,28 +554,37 @@ pub unsafe fn dbsric02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDbsric02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDbsric02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete Cholesky factor, without fill-in.
 ///
 /// Calls [`cusparseCbsric02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseCbsric02"))]
@@ -512,6 +604,7 @@ pub unsafe fn cbsric02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCbsric02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCbsric02(
@@ -532,28 +625,37 @@ pub unsafe fn cbsric02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCbsric02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCbsric02));
+    }
     Ok(())
 }
 
 /// Replaces a matrix by its incomplete Cholesky factor, without fill-in.
 ///
 /// Calls [`cusparseZbsric02`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `bsr_sorted_val` must point to device memory for the values of every stored block, with no
 ///   conflicting use until the stream has finished the work.
 /// - `bsr_sorted_row_ptr` must point to device memory for an offset for each row of blocks, and one
-///   more, with no conflicting use until the stream has finished the work.
+///   more, which if they are read ascend and lie within the stored entries, with no conflicting use
+///   until the stream has finished the work.
 /// - `bsr_sorted_col_ind` must point to device memory for an index for each stored block, which if
 ///   it is read lies within the matrix, with no conflicting use until the stream has finished the
 ///   work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The matrix, `info` and the workspace must be those of the analysis, and the workspace
 ///   unchanged since.
 #[doc(alias("cusparseZbsric02"))]
@@ -573,6 +675,7 @@ pub unsafe fn zbsric02(
     policy: sys::cusparseSolvePolicy_t,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZbsric02);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZbsric02(
@@ -593,17 +696,22 @@ pub unsafe fn zbsric02(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZbsric02));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZbsric02));
+    }
     Ok(())
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseSgtsv2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -612,6 +720,8 @@ pub unsafe fn zbsric02(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgtsv2_bufferSizeExt"))]
 #[inline]
 pub unsafe fn sgtsv2_buffer_size_ext(
@@ -625,6 +735,7 @@ pub unsafe fn sgtsv2_buffer_size_ext(
     ldb: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgtsv2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgtsv2_bufferSizeExt(
@@ -642,17 +753,22 @@ pub unsafe fn sgtsv2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgtsv2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgtsv2_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseDgtsv2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -661,6 +777,8 @@ pub unsafe fn sgtsv2_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgtsv2_bufferSizeExt"))]
 #[inline]
 pub unsafe fn dgtsv2_buffer_size_ext(
@@ -674,6 +792,7 @@ pub unsafe fn dgtsv2_buffer_size_ext(
     ldb: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgtsv2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgtsv2_bufferSizeExt(
@@ -691,17 +810,22 @@ pub unsafe fn dgtsv2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgtsv2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgtsv2_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseCgtsv2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -710,6 +834,8 @@ pub unsafe fn dgtsv2_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgtsv2_bufferSizeExt"))]
 #[inline]
 pub unsafe fn cgtsv2_buffer_size_ext(
@@ -723,6 +849,7 @@ pub unsafe fn cgtsv2_buffer_size_ext(
     ldb: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgtsv2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgtsv2_bufferSizeExt(
@@ -740,17 +867,22 @@ pub unsafe fn cgtsv2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgtsv2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgtsv2_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Returns how many bytes of workspace the operation needs.
 ///
 /// Calls [`cusparseZgtsv2_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -759,6 +891,8 @@ pub unsafe fn cgtsv2_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgtsv2_bufferSizeExt"))]
 #[inline]
 pub unsafe fn zgtsv2_buffer_size_ext(
@@ -772,6 +906,7 @@ pub unsafe fn zgtsv2_buffer_size_ext(
     ldb: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgtsv2_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgtsv2_bufferSizeExt(
@@ -789,17 +924,22 @@ pub unsafe fn zgtsv2_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgtsv2_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgtsv2_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Solves a tridiagonal system in place, with pivoting.
 ///
 /// Calls [`cusparseSgtsv2`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -810,6 +950,8 @@ pub unsafe fn zgtsv2_buffer_size_ext(
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgtsv2"))]
 #[inline]
 pub unsafe fn sgtsv2(
@@ -823,6 +965,7 @@ pub unsafe fn sgtsv2(
     ldb: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgtsv2);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgtsv2(
@@ -840,17 +983,22 @@ pub unsafe fn sgtsv2(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgtsv2));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgtsv2));
+    }
     Ok(())
 }
 
 /// Solves a tridiagonal system in place, with pivoting.
 ///
 /// Calls [`cusparseDgtsv2`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -861,6 +1009,8 @@ pub unsafe fn sgtsv2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgtsv2"))]
 #[inline]
 pub unsafe fn dgtsv2(
@@ -874,6 +1024,7 @@ pub unsafe fn dgtsv2(
     ldb: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgtsv2);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgtsv2(
@@ -891,17 +1042,22 @@ pub unsafe fn dgtsv2(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgtsv2));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgtsv2));
+    }
     Ok(())
 }
 
 /// Solves a tridiagonal system in place, with pivoting.
 ///
 /// Calls [`cusparseCgtsv2`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -912,6 +1068,8 @@ pub unsafe fn dgtsv2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgtsv2"))]
 #[inline]
 pub unsafe fn cgtsv2(
@@ -925,6 +1083,7 @@ pub unsafe fn cgtsv2(
     ldb: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgtsv2);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgtsv2(
@@ -942,17 +1101,22 @@ pub unsafe fn cgtsv2(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgtsv2));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgtsv2));
+    }
     Ok(())
 }
 
 /// Solves a tridiagonal system in place, with pivoting.
 ///
 /// Calls [`cusparseZgtsv2`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-/// earlier. Only if linked statically can a failure drain the latch.
+/// earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -963,6 +1127,8 @@ pub unsafe fn cgtsv2(
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgtsv2"))]
 #[inline]
 pub unsafe fn zgtsv2(
@@ -976,6 +1142,7 @@ pub unsafe fn zgtsv2(
     ldb: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgtsv2);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgtsv2(
@@ -993,6 +1160,9 @@ pub unsafe fn zgtsv2(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgtsv2));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgtsv2));
+    }
     Ok(())
 }
 
@@ -1000,11 +1170,14 @@ pub unsafe fn zgtsv2(
 ///
 /// Calls
 /// [`cusparseSgtsv2_nopivot_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1013,6 +1186,8 @@ pub unsafe fn zgtsv2(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgtsv2_nopivot_bufferSizeExt"))]
 #[inline]
 pub unsafe fn sgtsv2_nopivot_buffer_size_ext(
@@ -1026,6 +1201,7 @@ pub unsafe fn sgtsv2_nopivot_buffer_size_ext(
     ldb: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgtsv2_nopivot_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgtsv2_nopivot_bufferSizeExt(
@@ -1043,6 +1219,9 @@ pub unsafe fn sgtsv2_nopivot_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgtsv2_nopivot_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgtsv2_nopivot_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1050,11 +1229,14 @@ pub unsafe fn sgtsv2_nopivot_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseDgtsv2_nopivot_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1063,6 +1245,8 @@ pub unsafe fn sgtsv2_nopivot_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgtsv2_nopivot_bufferSizeExt"))]
 #[inline]
 pub unsafe fn dgtsv2_nopivot_buffer_size_ext(
@@ -1076,6 +1260,7 @@ pub unsafe fn dgtsv2_nopivot_buffer_size_ext(
     ldb: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgtsv2_nopivot_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgtsv2_nopivot_bufferSizeExt(
@@ -1093,6 +1278,9 @@ pub unsafe fn dgtsv2_nopivot_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgtsv2_nopivot_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgtsv2_nopivot_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1100,11 +1288,14 @@ pub unsafe fn dgtsv2_nopivot_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseCgtsv2_nopivot_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1113,6 +1304,8 @@ pub unsafe fn dgtsv2_nopivot_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgtsv2_nopivot_bufferSizeExt"))]
 #[inline]
 pub unsafe fn cgtsv2_nopivot_buffer_size_ext(
@@ -1126,6 +1319,7 @@ pub unsafe fn cgtsv2_nopivot_buffer_size_ext(
     ldb: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgtsv2_nopivot_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgtsv2_nopivot_bufferSizeExt(
@@ -1143,6 +1337,9 @@ pub unsafe fn cgtsv2_nopivot_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgtsv2_nopivot_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgtsv2_nopivot_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1150,11 +1347,14 @@ pub unsafe fn cgtsv2_nopivot_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseZgtsv2_nopivot_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1163,6 +1363,8 @@ pub unsafe fn cgtsv2_nopivot_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `b` must point to device memory for a dense matrix of the given shape and leading dimension,
 ///   with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgtsv2_nopivot_bufferSizeExt"))]
 #[inline]
 pub unsafe fn zgtsv2_nopivot_buffer_size_ext(
@@ -1176,6 +1378,7 @@ pub unsafe fn zgtsv2_nopivot_buffer_size_ext(
     ldb: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgtsv2_nopivot_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgtsv2_nopivot_bufferSizeExt(
@@ -1193,17 +1396,22 @@ pub unsafe fn zgtsv2_nopivot_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgtsv2_nopivot_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgtsv2_nopivot_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Solves a tridiagonal system in place, without pivoting.
 ///
 /// Calls [`cusparseSgtsv2_nopivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1214,6 +1422,8 @@ pub unsafe fn zgtsv2_nopivot_buffer_size_ext(
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgtsv2_nopivot"))]
 #[inline]
 pub unsafe fn sgtsv2_nopivot(
@@ -1227,6 +1437,7 @@ pub unsafe fn sgtsv2_nopivot(
     ldb: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgtsv2_nopivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgtsv2_nopivot(
@@ -1244,17 +1455,22 @@ pub unsafe fn sgtsv2_nopivot(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgtsv2_nopivot));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgtsv2_nopivot));
+    }
     Ok(())
 }
 
 /// Solves a tridiagonal system in place, without pivoting.
 ///
 /// Calls [`cusparseDgtsv2_nopivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1265,6 +1481,8 @@ pub unsafe fn sgtsv2_nopivot(
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgtsv2_nopivot"))]
 #[inline]
 pub unsafe fn dgtsv2_nopivot(
@@ -1278,6 +1496,7 @@ pub unsafe fn dgtsv2_nopivot(
     ldb: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgtsv2_nopivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgtsv2_nopivot(
@@ -1295,17 +1514,22 @@ pub unsafe fn dgtsv2_nopivot(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgtsv2_nopivot));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgtsv2_nopivot));
+    }
     Ok(())
 }
 
 /// Solves a tridiagonal system in place, without pivoting.
 ///
 /// Calls [`cusparseCgtsv2_nopivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1316,6 +1540,8 @@ pub unsafe fn dgtsv2_nopivot(
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgtsv2_nopivot"))]
 #[inline]
 pub unsafe fn cgtsv2_nopivot(
@@ -1329,6 +1555,7 @@ pub unsafe fn cgtsv2_nopivot(
     ldb: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgtsv2_nopivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgtsv2_nopivot(
@@ -1346,17 +1573,22 @@ pub unsafe fn cgtsv2_nopivot(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgtsv2_nopivot));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgtsv2_nopivot));
+    }
     Ok(())
 }
 
 /// Solves a tridiagonal system in place, without pivoting.
 ///
 /// Calls [`cusparseZgtsv2_nopivot`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA
-/// 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1367,6 +1599,8 @@ pub unsafe fn cgtsv2_nopivot(
 ///   with no conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgtsv2_nopivot"))]
 #[inline]
 pub unsafe fn zgtsv2_nopivot(
@@ -1380,6 +1614,7 @@ pub unsafe fn zgtsv2_nopivot(
     ldb: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgtsv2_nopivot);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgtsv2_nopivot(
@@ -1397,6 +1632,9 @@ pub unsafe fn zgtsv2_nopivot(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgtsv2_nopivot));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgtsv2_nopivot));
+    }
     Ok(())
 }
 
@@ -1404,11 +1642,14 @@ pub unsafe fn zgtsv2_nopivot(
 ///
 /// Calls
 /// [`cusparseSgtsv2StridedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1417,6 +1658,8 @@ pub unsafe fn zgtsv2_nopivot(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgtsv2StridedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn sgtsv2_strided_batch_buffer_size_ext(
@@ -1430,6 +1673,7 @@ pub unsafe fn sgtsv2_strided_batch_buffer_size_ext(
     batch_stride: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgtsv2StridedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgtsv2StridedBatch_bufferSizeExt(
@@ -1447,6 +1691,9 @@ pub unsafe fn sgtsv2_strided_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgtsv2StridedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgtsv2StridedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1454,11 +1701,14 @@ pub unsafe fn sgtsv2_strided_batch_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseDgtsv2StridedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1467,6 +1717,8 @@ pub unsafe fn sgtsv2_strided_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgtsv2StridedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn dgtsv2_strided_batch_buffer_size_ext(
@@ -1480,6 +1732,7 @@ pub unsafe fn dgtsv2_strided_batch_buffer_size_ext(
     batch_stride: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgtsv2StridedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgtsv2StridedBatch_bufferSizeExt(
@@ -1497,6 +1750,9 @@ pub unsafe fn dgtsv2_strided_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgtsv2StridedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgtsv2StridedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1504,11 +1760,14 @@ pub unsafe fn dgtsv2_strided_batch_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseCgtsv2StridedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1517,6 +1776,8 @@ pub unsafe fn dgtsv2_strided_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgtsv2StridedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn cgtsv2_strided_batch_buffer_size_ext(
@@ -1530,6 +1791,7 @@ pub unsafe fn cgtsv2_strided_batch_buffer_size_ext(
     batch_stride: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgtsv2StridedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgtsv2StridedBatch_bufferSizeExt(
@@ -1547,6 +1809,9 @@ pub unsafe fn cgtsv2_strided_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgtsv2StridedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgtsv2StridedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1554,11 +1819,14 @@ pub unsafe fn cgtsv2_strided_batch_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseZgtsv2StridedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1567,6 +1835,8 @@ pub unsafe fn cgtsv2_strided_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgtsv2StridedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn zgtsv2_strided_batch_buffer_size_ext(
@@ -1580,6 +1850,7 @@ pub unsafe fn zgtsv2_strided_batch_buffer_size_ext(
     batch_stride: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgtsv2StridedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgtsv2StridedBatch_bufferSizeExt(
@@ -1597,17 +1868,22 @@ pub unsafe fn zgtsv2_strided_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgtsv2StridedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgtsv2StridedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Solves tridiagonal systems that lie a fixed stride apart.
 ///
 /// Calls [`cusparseSgtsv2StridedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1618,6 +1894,8 @@ pub unsafe fn zgtsv2_strided_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - In every array, the systems must lie `batchStride` elements apart.
 #[doc(alias("cusparseSgtsv2StridedBatch"))]
 #[inline]
@@ -1632,6 +1910,7 @@ pub unsafe fn sgtsv2_strided_batch(
     batch_stride: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgtsv2StridedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgtsv2StridedBatch(
@@ -1649,17 +1928,22 @@ pub unsafe fn sgtsv2_strided_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgtsv2StridedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgtsv2StridedBatch));
+    }
     Ok(())
 }
 
 /// Solves tridiagonal systems that lie a fixed stride apart.
 ///
 /// Calls [`cusparseDgtsv2StridedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1670,6 +1954,8 @@ pub unsafe fn sgtsv2_strided_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - In every array, the systems must lie `batchStride` elements apart.
 #[doc(alias("cusparseDgtsv2StridedBatch"))]
 #[inline]
@@ -1684,6 +1970,7 @@ pub unsafe fn dgtsv2_strided_batch(
     batch_stride: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgtsv2StridedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgtsv2StridedBatch(
@@ -1701,17 +1988,22 @@ pub unsafe fn dgtsv2_strided_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgtsv2StridedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgtsv2StridedBatch));
+    }
     Ok(())
 }
 
 /// Solves tridiagonal systems that lie a fixed stride apart.
 ///
 /// Calls [`cusparseCgtsv2StridedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1722,6 +2014,8 @@ pub unsafe fn dgtsv2_strided_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - In every array, the systems must lie `batchStride` elements apart.
 #[doc(alias("cusparseCgtsv2StridedBatch"))]
 #[inline]
@@ -1736,6 +2030,7 @@ pub unsafe fn cgtsv2_strided_batch(
     batch_stride: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgtsv2StridedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgtsv2StridedBatch(
@@ -1753,17 +2048,22 @@ pub unsafe fn cgtsv2_strided_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgtsv2StridedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgtsv2StridedBatch));
+    }
     Ok(())
 }
 
 /// Solves tridiagonal systems that lie a fixed stride apart.
 ///
 /// Calls [`cusparseZgtsv2StridedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1774,6 +2074,8 @@ pub unsafe fn cgtsv2_strided_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - In every array, the systems must lie `batchStride` elements apart.
 #[doc(alias("cusparseZgtsv2StridedBatch"))]
 #[inline]
@@ -1788,6 +2090,7 @@ pub unsafe fn zgtsv2_strided_batch(
     batch_stride: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgtsv2StridedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgtsv2StridedBatch(
@@ -1805,6 +2108,9 @@ pub unsafe fn zgtsv2_strided_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgtsv2StridedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgtsv2StridedBatch));
+    }
     Ok(())
 }
 
@@ -1812,11 +2118,14 @@ pub unsafe fn zgtsv2_strided_batch(
 ///
 /// Calls
 /// [`cusparseSgtsvInterleavedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1825,6 +2134,8 @@ pub unsafe fn zgtsv2_strided_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgtsvInterleavedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn sgtsv_interleaved_batch_buffer_size_ext(
@@ -1838,6 +2149,7 @@ pub unsafe fn sgtsv_interleaved_batch_buffer_size_ext(
     batch_count: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgtsvInterleavedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgtsvInterleavedBatch_bufferSizeExt(
@@ -1855,6 +2167,9 @@ pub unsafe fn sgtsv_interleaved_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgtsvInterleavedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgtsvInterleavedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1862,11 +2177,14 @@ pub unsafe fn sgtsv_interleaved_batch_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseDgtsvInterleavedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1875,6 +2193,8 @@ pub unsafe fn sgtsv_interleaved_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgtsvInterleavedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn dgtsv_interleaved_batch_buffer_size_ext(
@@ -1888,6 +2208,7 @@ pub unsafe fn dgtsv_interleaved_batch_buffer_size_ext(
     batch_count: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgtsvInterleavedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgtsvInterleavedBatch_bufferSizeExt(
@@ -1905,6 +2226,9 @@ pub unsafe fn dgtsv_interleaved_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgtsvInterleavedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgtsvInterleavedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1912,11 +2236,14 @@ pub unsafe fn dgtsv_interleaved_batch_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseCgtsvInterleavedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1925,6 +2252,8 @@ pub unsafe fn dgtsv_interleaved_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgtsvInterleavedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn cgtsv_interleaved_batch_buffer_size_ext(
@@ -1938,6 +2267,7 @@ pub unsafe fn cgtsv_interleaved_batch_buffer_size_ext(
     batch_count: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgtsvInterleavedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgtsvInterleavedBatch_bufferSizeExt(
@@ -1955,6 +2285,9 @@ pub unsafe fn cgtsv_interleaved_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgtsvInterleavedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgtsvInterleavedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -1962,11 +2295,14 @@ pub unsafe fn cgtsv_interleaved_batch_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseZgtsvInterleavedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -1975,6 +2311,8 @@ pub unsafe fn cgtsv_interleaved_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgtsvInterleavedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn zgtsv_interleaved_batch_buffer_size_ext(
@@ -1988,6 +2326,7 @@ pub unsafe fn zgtsv_interleaved_batch_buffer_size_ext(
     batch_count: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgtsvInterleavedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgtsvInterleavedBatch_bufferSizeExt(
@@ -2005,17 +2344,22 @@ pub unsafe fn zgtsv_interleaved_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgtsvInterleavedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgtsvInterleavedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Solves tridiagonal systems whose elements are interleaved.
 ///
 /// Calls [`cusparseSgtsvInterleavedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2026,6 +2370,8 @@ pub unsafe fn zgtsv_interleaved_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgtsvInterleavedBatch"))]
 #[inline]
 pub unsafe fn sgtsv_interleaved_batch(
@@ -2039,6 +2385,7 @@ pub unsafe fn sgtsv_interleaved_batch(
     batch_count: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgtsvInterleavedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgtsvInterleavedBatch(
@@ -2056,17 +2403,22 @@ pub unsafe fn sgtsv_interleaved_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgtsvInterleavedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgtsvInterleavedBatch));
+    }
     Ok(())
 }
 
 /// Solves tridiagonal systems whose elements are interleaved.
 ///
 /// Calls [`cusparseDgtsvInterleavedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2077,6 +2429,8 @@ pub unsafe fn sgtsv_interleaved_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgtsvInterleavedBatch"))]
 #[inline]
 pub unsafe fn dgtsv_interleaved_batch(
@@ -2090,6 +2444,7 @@ pub unsafe fn dgtsv_interleaved_batch(
     batch_count: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgtsvInterleavedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgtsvInterleavedBatch(
@@ -2107,17 +2462,22 @@ pub unsafe fn dgtsv_interleaved_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgtsvInterleavedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgtsvInterleavedBatch));
+    }
     Ok(())
 }
 
 /// Solves tridiagonal systems whose elements are interleaved.
 ///
 /// Calls [`cusparseCgtsvInterleavedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2128,6 +2488,8 @@ pub unsafe fn dgtsv_interleaved_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgtsvInterleavedBatch"))]
 #[inline]
 pub unsafe fn cgtsv_interleaved_batch(
@@ -2141,6 +2503,7 @@ pub unsafe fn cgtsv_interleaved_batch(
     batch_count: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgtsvInterleavedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgtsvInterleavedBatch(
@@ -2158,17 +2521,22 @@ pub unsafe fn cgtsv_interleaved_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgtsvInterleavedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgtsvInterleavedBatch));
+    }
     Ok(())
 }
 
 /// Solves tridiagonal systems whose elements are interleaved.
 ///
 /// Calls [`cusparseZgtsvInterleavedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `d` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2179,6 +2547,8 @@ pub unsafe fn cgtsv_interleaved_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgtsvInterleavedBatch"))]
 #[inline]
 pub unsafe fn zgtsv_interleaved_batch(
@@ -2192,6 +2562,7 @@ pub unsafe fn zgtsv_interleaved_batch(
     batch_count: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgtsvInterleavedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgtsvInterleavedBatch(
@@ -2209,6 +2580,9 @@ pub unsafe fn zgtsv_interleaved_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgtsvInterleavedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgtsvInterleavedBatch));
+    }
     Ok(())
 }
 
@@ -2216,11 +2590,14 @@ pub unsafe fn zgtsv_interleaved_batch(
 ///
 /// Calls
 /// [`cusparseSgpsvInterleavedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ds` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2233,6 +2610,8 @@ pub unsafe fn zgtsv_interleaved_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgpsvInterleavedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn sgpsv_interleaved_batch_buffer_size_ext(
@@ -2248,6 +2627,7 @@ pub unsafe fn sgpsv_interleaved_batch_buffer_size_ext(
     batch_count: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgpsvInterleavedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgpsvInterleavedBatch_bufferSizeExt(
@@ -2267,6 +2647,9 @@ pub unsafe fn sgpsv_interleaved_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgpsvInterleavedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgpsvInterleavedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -2274,11 +2657,14 @@ pub unsafe fn sgpsv_interleaved_batch_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseDgpsvInterleavedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ds` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2291,6 +2677,8 @@ pub unsafe fn sgpsv_interleaved_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgpsvInterleavedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn dgpsv_interleaved_batch_buffer_size_ext(
@@ -2306,6 +2694,7 @@ pub unsafe fn dgpsv_interleaved_batch_buffer_size_ext(
     batch_count: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgpsvInterleavedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgpsvInterleavedBatch_bufferSizeExt(
@@ -2325,6 +2714,9 @@ pub unsafe fn dgpsv_interleaved_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgpsvInterleavedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgpsvInterleavedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -2332,11 +2724,14 @@ pub unsafe fn dgpsv_interleaved_batch_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseCgpsvInterleavedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ds` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2349,6 +2744,8 @@ pub unsafe fn dgpsv_interleaved_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgpsvInterleavedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn cgpsv_interleaved_batch_buffer_size_ext(
@@ -2364,6 +2761,7 @@ pub unsafe fn cgpsv_interleaved_batch_buffer_size_ext(
     batch_count: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgpsvInterleavedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgpsvInterleavedBatch_bufferSizeExt(
@@ -2383,6 +2781,9 @@ pub unsafe fn cgpsv_interleaved_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgpsvInterleavedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgpsvInterleavedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
@@ -2390,11 +2791,14 @@ pub unsafe fn cgpsv_interleaved_batch_buffer_size_ext(
 ///
 /// Calls
 /// [`cusparseZgpsvInterleavedBatch_bufferSizeExt`](https://docs.nvidia.com/cuda/cusparse/index.html),
-/// since CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// since CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ds` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2407,6 +2811,8 @@ pub unsafe fn cgpsv_interleaved_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `x` must point to device memory for every element that the dimensions describe, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgpsvInterleavedBatch_bufferSizeExt"))]
 #[inline]
 pub unsafe fn zgpsv_interleaved_batch_buffer_size_ext(
@@ -2422,6 +2828,7 @@ pub unsafe fn zgpsv_interleaved_batch_buffer_size_ext(
     batch_count: c_int,
 ) -> Result<usize> {
     let mut buffer_size_in_bytes: usize = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgpsvInterleavedBatch_bufferSizeExt);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgpsvInterleavedBatch_bufferSizeExt(
@@ -2441,17 +2848,22 @@ pub unsafe fn zgpsv_interleaved_batch_buffer_size_ext(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgpsvInterleavedBatch_bufferSizeExt));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgpsvInterleavedBatch_bufferSizeExt));
+    }
     Ok(buffer_size_in_bytes)
 }
 
 /// Solves pentadiagonal systems whose elements are interleaved.
 ///
 /// Calls [`cusparseSgpsvInterleavedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ds` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2466,6 +2878,8 @@ pub unsafe fn zgpsv_interleaved_batch_buffer_size_ext(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseSgpsvInterleavedBatch"))]
 #[inline]
 pub unsafe fn sgpsv_interleaved_batch(
@@ -2481,6 +2895,7 @@ pub unsafe fn sgpsv_interleaved_batch(
     batch_count: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseSgpsvInterleavedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseSgpsvInterleavedBatch(
@@ -2500,17 +2915,22 @@ pub unsafe fn sgpsv_interleaved_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseSgpsvInterleavedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseSgpsvInterleavedBatch));
+    }
     Ok(())
 }
 
 /// Solves pentadiagonal systems whose elements are interleaved.
 ///
 /// Calls [`cusparseDgpsvInterleavedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ds` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2525,6 +2945,8 @@ pub unsafe fn sgpsv_interleaved_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseDgpsvInterleavedBatch"))]
 #[inline]
 pub unsafe fn dgpsv_interleaved_batch(
@@ -2540,6 +2962,7 @@ pub unsafe fn dgpsv_interleaved_batch(
     batch_count: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseDgpsvInterleavedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDgpsvInterleavedBatch(
@@ -2559,17 +2982,22 @@ pub unsafe fn dgpsv_interleaved_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDgpsvInterleavedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDgpsvInterleavedBatch));
+    }
     Ok(())
 }
 
 /// Solves pentadiagonal systems whose elements are interleaved.
 ///
 /// Calls [`cusparseCgpsvInterleavedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ds` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2584,6 +3012,8 @@ pub unsafe fn dgpsv_interleaved_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseCgpsvInterleavedBatch"))]
 #[inline]
 pub unsafe fn cgpsv_interleaved_batch(
@@ -2599,6 +3029,7 @@ pub unsafe fn cgpsv_interleaved_batch(
     batch_count: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseCgpsvInterleavedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCgpsvInterleavedBatch(
@@ -2618,17 +3049,22 @@ pub unsafe fn cgpsv_interleaved_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCgpsvInterleavedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCgpsvInterleavedBatch));
+    }
     Ok(())
 }
 
 /// Solves pentadiagonal systems whose elements are interleaved.
 ///
 /// Calls [`cusparseZgpsvInterleavedBatch`](https://docs.nvidia.com/cuda/cusparse/index.html), since
-/// CUDA 13.0 or earlier. Only if linked statically can a failure drain the latch.
+/// CUDA 13.0 or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `ds` must point to device memory for one diagonal of `m` elements for each system, with no
 ///   conflicting use until the stream has finished the work.
 /// - `dl` must point to device memory for one diagonal of `m` elements for each system, with no
@@ -2643,6 +3079,8 @@ pub unsafe fn cgpsv_interleaved_batch(
 ///   conflicting use until the stream has finished the work.
 /// - `buffer` must point to device memory for as many bytes as the matching size query reports,
 ///   aligned to 128, with no conflicting use until the stream has finished the work.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cusparseZgpsvInterleavedBatch"))]
 #[inline]
 pub unsafe fn zgpsv_interleaved_batch(
@@ -2658,6 +3096,7 @@ pub unsafe fn zgpsv_interleaved_batch(
     batch_count: c_int,
     buffer: DevicePtrMut<c_void>,
 ) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::cusparseZgpsvInterleavedBatch);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZgpsvInterleavedBatch(
@@ -2677,22 +3116,28 @@ pub unsafe fn zgpsv_interleaved_batch(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZgpsvInterleavedBatch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZgpsvInterleavedBatch));
+    }
     Ok(())
 }
 
 /// Colours a matrix's graph so that neighbours differ.
 ///
 /// Calls [`cusparseScsrcolor`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -2700,7 +3145,10 @@ pub unsafe fn zgpsv_interleaved_batch(
 ///   stream has finished the work.
 /// - `reordering` must point to device memory for `m` elements, with no conflicting use until the
 ///   stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle must be in host pointer mode.
 #[doc(alias("cusparseScsrcolor"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -2719,6 +3167,7 @@ pub unsafe fn scsrcolor(
     info: sys::cusparseColorInfo_t,
 ) -> Result<c_int> {
     let mut ncolors: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseScsrcolor);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseScsrcolor(
@@ -2739,22 +3188,28 @@ pub unsafe fn scsrcolor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseScsrcolor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseScsrcolor));
+    }
     Ok(ncolors)
 }
 
 /// Colours a matrix's graph so that neighbours differ.
 ///
 /// Calls [`cusparseDcsrcolor`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -2762,7 +3217,10 @@ pub unsafe fn scsrcolor(
 ///   stream has finished the work.
 /// - `reordering` must point to device memory for `m` elements, with no conflicting use until the
 ///   stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle must be in host pointer mode.
 #[doc(alias("cusparseDcsrcolor"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -2781,6 +3239,7 @@ pub unsafe fn dcsrcolor(
     info: sys::cusparseColorInfo_t,
 ) -> Result<c_int> {
     let mut ncolors: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseDcsrcolor);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseDcsrcolor(
@@ -2801,22 +3260,28 @@ pub unsafe fn dcsrcolor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseDcsrcolor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseDcsrcolor));
+    }
     Ok(ncolors)
 }
 
 /// Colours a matrix's graph so that neighbours differ.
 ///
 /// Calls [`cusparseCcsrcolor`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -2824,7 +3289,10 @@ pub unsafe fn dcsrcolor(
 ///   stream has finished the work.
 /// - `reordering` must point to device memory for `m` elements, with no conflicting use until the
 ///   stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle must be in host pointer mode.
 #[doc(alias("cusparseCcsrcolor"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -2843,6 +3311,7 @@ pub unsafe fn ccsrcolor(
     info: sys::cusparseColorInfo_t,
 ) -> Result<c_int> {
     let mut ncolors: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseCcsrcolor);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseCcsrcolor(
@@ -2863,22 +3332,28 @@ pub unsafe fn ccsrcolor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseCcsrcolor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseCcsrcolor));
+    }
     Ok(ncolors)
 }
 
 /// Colours a matrix's graph so that neighbours differ.
 ///
 /// Calls [`cusparseZcsrcolor`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0
-/// or earlier. Only if linked statically can a failure drain the latch.
+/// or earlier. Only if linked statically can it set the latch, which is then drained.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - `descr_a` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - `descr_a` must be a live handle.
 /// - `csr_sorted_val_a` must point to device memory for a value for each stored entry, with no
 ///   conflicting use until the stream has finished the work.
 /// - `csr_sorted_row_ptr_a` must point to device memory for an offset for each row, and one more,
-///   with no conflicting use until the stream has finished the work.
+///   which if they are read ascend and lie within the stored entries, with no conflicting use until
+///   the stream has finished the work.
 /// - `csr_sorted_col_ind_a` must point to device memory for an index for each stored entry, which
 ///   if it is read lies within the matrix, with no conflicting use until the stream has finished
 ///   the work.
@@ -2886,7 +3361,10 @@ pub unsafe fn ccsrcolor(
 ///   stream has finished the work.
 /// - `reordering` must point to device memory for `m` elements, with no conflicting use until the
 ///   stream has finished the work.
-/// - `info` must be a live handle, or a special value that this call accepts.
+/// - `info` must be a live handle.
+/// - No other thread may use `handle` or `info` during the call.
+/// - No other thread may change `descr_a` during the call, or use what the call changes.
+/// - The device that `handle` was created on must be current, with the same context.
 /// - The handle must be in host pointer mode.
 #[doc(alias("cusparseZcsrcolor"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -2905,6 +3383,7 @@ pub unsafe fn zcsrcolor(
     info: sys::cusparseColorInfo_t,
 ) -> Result<c_int> {
     let mut ncolors: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::cusparseZcsrcolor);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::cusparseZcsrcolor(
@@ -2924,6 +3403,9 @@ pub unsafe fn zcsrcolor(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseZcsrcolor));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseZcsrcolor));
     }
     Ok(ncolors)
 }

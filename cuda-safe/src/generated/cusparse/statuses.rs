@@ -8,7 +8,7 @@ pub(crate) fn verdict(code: i32) -> Option<Verdict> {
         1 => Some(Verdict::AskDriver), // CUSPARSE_STATUS_NOT_INITIALIZED
         2 => Some(Verdict::AskDriver), // CUSPARSE_STATUS_ALLOC_FAILED
         3 => Some(Verdict::Is(Class::Recoverable)), // CUSPARSE_STATUS_INVALID_VALUE
-        4 => Some(Verdict::Is(Class::Unavailable)), // CUSPARSE_STATUS_ARCH_MISMATCH
+        4 => Some(Verdict::Is(Class::Recoverable)), // CUSPARSE_STATUS_ARCH_MISMATCH
         5 => Some(Verdict::AskDriver), // CUSPARSE_STATUS_MAPPING_ERROR
         6 => Some(Verdict::AskDriver), // CUSPARSE_STATUS_EXECUTION_FAILED
         7 => Some(Verdict::AskDriver), // CUSPARSE_STATUS_INTERNAL_ERROR
@@ -63,4 +63,10 @@ pub(crate) fn latch() -> Option<Latch> {
         ],
         owner: Some(Library::Runtime),
     })
+}
+
+/// What looks into the latch without clearing it, if a success can set it too.
+pub(crate) fn peek() -> Option<fn() -> i32> {
+    // SAFETY: the function takes no arguments.
+    Some(|| unsafe { cuda_sys::runtime::cudaPeekAtLastError() }.0)
 }

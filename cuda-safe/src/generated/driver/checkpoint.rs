@@ -116,7 +116,8 @@ pub unsafe fn checkpoint_process_restore(
 ///
 /// # Safety
 ///
-/// - `handle` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `handle` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - Every copy to or from custom storage must be finished or queued on the operation's streams,
 ///   and its mappings must not be used afterwards.
 #[doc(alias("cuCheckpointOperationComplete"))]

@@ -47,8 +47,7 @@ pub fn device_get_clique_count(dev: sys::CUdevice) -> Result<usize> {
 /// [`cuDeviceGetCliqueInfo`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CLIQUE.html),
 /// since CUDA 13.4. It never drains the latch.
 ///
-/// Fills `clique_info` and returns CUDA's count. Pass nothing but empty slices to ask how many
-/// there are.
+/// Fills `clique_info` and returns how many it wrote.
 #[doc(alias("cuDeviceGetCliqueInfo"))]
 #[inline]
 pub fn device_get_clique_info(

@@ -182,7 +182,8 @@ pub unsafe fn coredump_register_complete_callback(
 ///
 /// # Safety
 ///
-/// - `callback` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `callback` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - The handle must come from registering a start callback.
 #[doc(alias("cuCoredumpDeregisterStartCallback"))]
 #[inline]
@@ -205,7 +206,8 @@ pub unsafe fn coredump_deregister_start_callback(
 ///
 /// # Safety
 ///
-/// - `callback` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `callback` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - The handle must come from registering a completion callback.
 #[doc(alias("cuCoredumpDeregisterCompleteCallback"))]
 #[inline]

@@ -48,7 +48,8 @@ pub unsafe fn ctx_create(
 ///
 /// # Safety
 ///
-/// - `ctx` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ctx` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - No thread may be using the context, or go on to use any memory or handle created in it.
 #[doc(alias("cuCtxDestroy", "cuCtxDestroy_v2"))]
 #[inline]
@@ -68,7 +69,7 @@ pub unsafe fn ctx_destroy(ctx: sys::CUcontext) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 /// - The context must be popped before code that relies on the previous one runs on this thread.
 #[doc(alias("cuCtxPushCurrent", "cuCtxPushCurrent_v2"))]
 #[inline]
@@ -109,8 +110,7 @@ pub unsafe fn ctx_pop_current() -> Result<sys::CUcontext> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - No code on this thread may rely on the replaced context staying current.
+/// - `ctx` must be a live handle, or null.
 #[doc(alias("cuCtxSetCurrent"))]
 #[inline]
 pub unsafe fn ctx_set_current(ctx: sys::CUcontext) -> Result<()> {
@@ -161,7 +161,7 @@ pub fn ctx_get_device() -> Result<sys::CUdevice> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle, or null for the current context.
 #[doc(alias("cuCtxGetDevice_v2"))]
 #[inline]
 pub unsafe fn ctx_get_device_v2(ctx: sys::CUcontext) -> Result<sys::CUdevice> {
@@ -212,7 +212,7 @@ pub fn ctx_set_flags(flags: sys::CUctx_flags) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle, or null for the current context.
 #[doc(alias("cuCtxGetId"))]
 #[inline]
 pub unsafe fn ctx_get_id(ctx: sys::CUcontext) -> Result<c_ulonglong> {
@@ -257,7 +257,7 @@ pub fn ctx_synchronize() -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle, or null for the current context.
 #[doc(alias("cuCtxSynchronize_v2"))]
 #[inline]
 pub unsafe fn ctx_synchronize_v2(ctx: sys::CUcontext) -> Result<()> {
@@ -347,7 +347,7 @@ pub fn ctx_set_cache_config(config: sys::CUfunc_cache) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle, or null for the current context.
 #[doc(alias("cuCtxGetApiVersion"))]
 #[inline]
 pub unsafe fn ctx_get_api_version(ctx: sys::CUcontext) -> Result<c_uint> {
@@ -422,8 +422,8 @@ pub fn ctx_get_exec_affinity(type_: sys::CUexecAffinityType) -> Result<sys::CUex
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
+/// - `event` must be a live handle.
 #[doc(alias("cuCtxRecordEvent"))]
 #[inline]
 pub unsafe fn ctx_record_event(ctx: sys::CUcontext, event: sys::CUevent) -> Result<()> {
@@ -442,8 +442,8 @@ pub unsafe fn ctx_record_event(ctx: sys::CUcontext, event: sys::CUevent) -> Resu
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
+/// - `event` must be a live handle.
 #[doc(alias("cuCtxWaitEvent"))]
 #[inline]
 pub unsafe fn ctx_wait_event(ctx: sys::CUcontext, event: sys::CUevent) -> Result<()> {

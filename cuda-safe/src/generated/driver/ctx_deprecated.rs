@@ -32,7 +32,8 @@ pub fn ctx_attach() -> Result<sys::CUcontext> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ctx` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - The caller must own the reference that it gives up, since the last one destroys everything in
 ///   the context.
 #[doc(alias("cuCtxDetach"))]

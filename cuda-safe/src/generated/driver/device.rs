@@ -226,7 +226,7 @@ pub unsafe fn device_get_nvsci_sync_attributes(
 ///
 /// # Safety
 ///
-/// - `pool` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
 #[doc(alias("cuDeviceSetMemPool"))]
 #[inline]
 pub unsafe fn device_set_mem_pool(dev: sys::CUdevice, pool: sys::CUmemoryPool) -> Result<()> {

@@ -29,8 +29,9 @@ pub fn event_create(flags: sys::CUevent_flags) -> Result<sys::CUevent> {
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuEventRecord"))]
 #[inline]
 pub unsafe fn event_record(event: sys::CUevent, stream: sys::CUstream) -> Result<()> {
@@ -50,8 +51,9 @@ pub unsafe fn event_record(event: sys::CUevent, stream: sys::CUstream) -> Result
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuEventRecordWithFlags"))]
 #[inline]
 pub unsafe fn event_record_with_flags(
@@ -76,7 +78,7 @@ pub unsafe fn event_record_with_flags(
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
 #[doc(alias("cuEventQuery"))]
 #[inline]
 pub unsafe fn event_query(event: sys::CUevent) -> Result<bool> {
@@ -99,7 +101,7 @@ pub unsafe fn event_query(event: sys::CUevent) -> Result<bool> {
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
 #[doc(alias("cuEventSynchronize"))]
 #[inline]
 pub unsafe fn event_synchronize(event: sys::CUevent) -> Result<()> {
@@ -118,7 +120,8 @@ pub unsafe fn event_synchronize(event: sys::CUevent) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `event` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `event` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cuEventDestroy", "cuEventDestroy_v2"))]
 #[inline]
 pub unsafe fn event_destroy(event: sys::CUevent) -> Result<()> {
@@ -140,8 +143,8 @@ pub unsafe fn event_destroy(event: sys::CUevent) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `start` must be a live handle, or a special value that this call accepts.
-/// - `end` must be a live handle, or a special value that this call accepts.
+/// - `start` must be a live handle.
+/// - `end` must be a live handle.
 #[doc(alias("cuEventElapsedTime", "cuEventElapsedTime_v2"))]
 #[inline]
 pub unsafe fn event_elapsed_time(start: sys::CUevent, end: sys::CUevent) -> Result<Option<f32>> {

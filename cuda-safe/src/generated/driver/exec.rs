@@ -14,7 +14,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 #[doc(alias("cuFuncGetAttribute"))]
 #[inline]
 pub unsafe fn func_get_attribute(
@@ -38,7 +38,7 @@ pub unsafe fn func_get_attribute(
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 #[doc(alias("cuFuncSetAttribute"))]
 #[inline]
 pub unsafe fn func_set_attribute(
@@ -62,7 +62,7 @@ pub unsafe fn func_set_attribute(
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 #[doc(alias("cuFuncSetCacheConfig"))]
 #[inline]
 pub unsafe fn func_set_cache_config(
@@ -84,7 +84,7 @@ pub unsafe fn func_set_cache_config(
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 #[doc(alias("cuFuncGetModule"))]
 #[inline]
 pub unsafe fn func_get_module(hfunc: sys::CUfunction) -> Result<sys::CUmodule> {
@@ -105,7 +105,7 @@ pub unsafe fn func_get_module(hfunc: sys::CUfunction) -> Result<sys::CUmodule> {
 /// # Safety
 ///
 /// - The returned string must not outlive `hfunc`.
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 #[doc(alias("cuFuncGetName"))]
 #[inline]
 pub unsafe fn func_get_name<'a>(hfunc: sys::CUfunction) -> Result<&'a CStr> {
@@ -130,7 +130,7 @@ pub unsafe fn func_get_name<'a>(hfunc: sys::CUfunction) -> Result<&'a CStr> {
 ///
 /// # Safety
 ///
-/// - `func` must be a live handle, or a special value that this call accepts.
+/// - `func` must be a live handle.
 #[doc(alias("cuFuncGetParamInfo"))]
 #[inline]
 pub unsafe fn func_get_param_info(
@@ -157,7 +157,7 @@ pub unsafe fn func_get_param_info(
 ///
 /// # Safety
 ///
-/// - `func` must be a live handle, or a special value that this call accepts.
+/// - `func` must be a live handle.
 #[doc(alias("cuFuncGetParamCount"))]
 #[inline]
 pub unsafe fn func_get_param_count(func: sys::CUfunction) -> Result<usize> {
@@ -177,7 +177,7 @@ pub unsafe fn func_get_param_count(func: sys::CUfunction) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `function` must be a live handle, or a special value that this call accepts.
+/// - `function` must be a live handle.
 #[doc(alias("cuFuncIsLoaded"))]
 #[inline]
 pub unsafe fn func_is_loaded(function: sys::CUfunction) -> Result<sys::CUfunctionLoadingState> {
@@ -197,7 +197,7 @@ pub unsafe fn func_is_loaded(function: sys::CUfunction) -> Result<sys::CUfunctio
 ///
 /// # Safety
 ///
-/// - `function` must be a live handle, or a special value that this call accepts.
+/// - `function` must be a live handle.
 #[doc(alias("cuFuncLoad"))]
 #[inline]
 pub unsafe fn func_load(function: sys::CUfunction) -> Result<()> {
@@ -216,8 +216,9 @@ pub unsafe fn func_load(function: sys::CUfunction) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `f` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `f` must be a live handle, or a live `CUkernel` cast to its type.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `kernel_params` must point to one pointer for each of the kernel's parameters, each to a value
 ///   of that parameter's type, or be null if it has none or `extra` carries them.
 /// - `extra` must be null, or point to pairs of a `CU_LAUNCH_PARAM_*` key and its value that end in
@@ -270,7 +271,7 @@ pub unsafe fn launch_kernel(
 ///
 /// - `config` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `f` must be a live handle, or a special value that this call accepts.
+/// - `f` must be a live handle, or a live `CUkernel` cast to its type.
 /// - `kernel_params` must point to one pointer for each of the kernel's parameters, each to a value
 ///   of that parameter's type, or be null if it has none or `extra` carries them.
 /// - `extra` must be null, or point to pairs of a `CU_LAUNCH_PARAM_*` key and its value that end in
@@ -302,8 +303,9 @@ pub unsafe fn launch_kernel_ex(
 ///
 /// # Safety
 ///
-/// - `f` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `f` must be a live handle, or a live `CUkernel` cast to its type.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `kernel_params` must point to one pointer for each of the kernel's parameters, each to a value
 ///   of that parameter's type, and may be null if it has none.
 /// - The kernel must be sound to run with these arguments and dimensions, and the memory that it
@@ -350,7 +352,8 @@ pub unsafe fn launch_cooperative_kernel(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `fn_` must be sound to call with the arguments that CUDA gives it, on any thread, for as long
 ///   as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the function has run or, under capture,
@@ -379,7 +382,8 @@ pub unsafe fn launch_host_func(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `fn_` must be sound to call with the arguments that CUDA gives it, on any thread, for as long
 ///   as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the function has run or, under capture,

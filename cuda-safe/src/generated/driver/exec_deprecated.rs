@@ -14,7 +14,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 /// - No other thread may configure or launch the kernel during the call.
 #[doc(alias("cuFuncSetBlockShape"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -41,7 +41,7 @@ pub unsafe fn func_set_block_shape(
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 /// - No other thread may configure or launch the kernel during the call.
 #[doc(alias("cuFuncSetSharedSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -63,7 +63,7 @@ pub unsafe fn func_set_shared_size(hfunc: sys::CUfunction, bytes: c_uint) -> Res
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 /// - No other thread may configure or launch the kernel during the call.
 #[doc(alias("cuParamSetSize"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -85,7 +85,7 @@ pub unsafe fn param_set_size(hfunc: sys::CUfunction, numbytes: c_uint) -> Result
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 /// - The value must lie inside the kernel's parameters, and no other thread may configure or launch
 ///   the kernel during the call.
 #[doc(alias("cuParamSeti"))]
@@ -108,7 +108,7 @@ pub unsafe fn param_seti(hfunc: sys::CUfunction, offset: c_int, value: c_uint) -
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 /// - The value must lie inside the kernel's parameters, and no other thread may configure or launch
 ///   the kernel during the call.
 #[doc(alias("cuParamSetf"))]
@@ -131,7 +131,7 @@ pub unsafe fn param_setf(hfunc: sys::CUfunction, offset: c_int, value: f32) -> R
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 /// - The value must lie inside the kernel's parameters, and no other thread may configure or launch
 ///   the kernel during the call.
 #[doc(alias("cuParamSetv"))]
@@ -155,7 +155,7 @@ pub unsafe fn param_setv(hfunc: sys::CUfunction, offset: c_int, ptr: &[u8]) -> R
 ///
 /// # Safety
 ///
-/// - `f` must be a live handle, or a special value that this call accepts.
+/// - `f` must be a live handle.
 /// - The kernel must be sound to run with these arguments and dimensions, and the memory that it
 ///   uses must stay valid, and free of races, until it has finished. Its block shape, shared size
 ///   and arguments must have been stored since any launch through `cuLaunchKernel`.
@@ -179,7 +179,7 @@ pub unsafe fn launch(f: sys::CUfunction) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `f` must be a live handle, or a special value that this call accepts.
+/// - `f` must be a live handle.
 /// - The kernel must be sound to run with these arguments and dimensions, and the memory that it
 ///   uses must stay valid, and free of races, until it has finished. Its block shape, shared size
 ///   and arguments must have been stored since any launch through `cuLaunchKernel`.
@@ -203,8 +203,9 @@ pub unsafe fn launch_grid(f: sys::CUfunction, grid_width: c_int, grid_height: c_
 ///
 /// # Safety
 ///
-/// - `f` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `f` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The kernel must be sound to run with these arguments and dimensions, and the memory that it
 ///   uses must stay valid, and free of races, until it has finished. Its block shape, shared size
 ///   and arguments must have been stored since any launch through `cuLaunchKernel`.
@@ -271,8 +272,9 @@ pub unsafe fn launch_cooperative_kernel_multi_device(
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 /// - No other thread may configure or launch the kernel during the call.
 #[doc(alias("cuParamSetTexRef"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -298,7 +300,7 @@ pub unsafe fn param_set_tex_ref(
 ///
 /// # Safety
 ///
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 #[doc(alias("cuFuncSetSharedMemConfig"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]

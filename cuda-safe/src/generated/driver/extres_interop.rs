@@ -40,7 +40,7 @@ pub unsafe fn import_external_memory(
 ///
 /// # Safety
 ///
-/// - `ext_mem` must be a live handle, or a special value that this call accepts.
+/// - `ext_mem` must be a live handle.
 /// - The range must lie inside the imported memory, aligned as the exporting API requires.
 #[doc(alias("cuExternalMemoryGetMappedBuffer"))]
 #[inline]
@@ -67,7 +67,7 @@ pub unsafe fn external_memory_get_mapped_buffer(
 ///
 /// # Safety
 ///
-/// - `ext_mem` must be a live handle, or a special value that this call accepts.
+/// - `ext_mem` must be a live handle.
 /// - The offset, format, extent and level count must match the image that the other API placed
 ///   there.
 #[doc(alias("cuExternalMemoryGetMappedMipmappedArray"))]
@@ -95,7 +95,8 @@ pub unsafe fn external_memory_get_mapped_mipmapped_array(
 ///
 /// # Safety
 ///
-/// - `ext_mem` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ext_mem` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - Buffers and arrays mapped from it must not be accessed afterwards.
 #[doc(alias("cuDestroyExternalMemory"))]
 #[inline]
@@ -148,7 +149,8 @@ pub unsafe fn import_external_semaphore(
 ///   them, for as long as it keeps them.
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The semaphores must live until the stream has signalled them, and an NvSciSync fence in the
 ///   parameters must be writable.
 #[doc(alias("cuSignalExternalSemaphoresAsync"))]
@@ -191,7 +193,8 @@ pub unsafe fn signal_external_semaphores_async(
 ///   them, for as long as it keeps them.
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The semaphores must live until the stream has finished waiting.
 #[doc(alias("cuWaitExternalSemaphoresAsync"))]
 #[inline]
@@ -227,7 +230,8 @@ pub unsafe fn wait_external_semaphores_async(
 ///
 /// # Safety
 ///
-/// - `ext_sem` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ext_sem` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - Every queued signal and wait on it must have finished.
 #[doc(alias("cuDestroyExternalSemaphore"))]
 #[inline]

@@ -16,7 +16,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// - `op_list` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every source and destination must be in bounds, no copy may touch what another in the batch
 ///   writes, and until the batch finishes the memory must stay allocated and free of conflicting
 ///   access. Every logical endpoint must have been reported ready.

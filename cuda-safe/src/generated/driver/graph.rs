@@ -30,13 +30,14 @@ pub fn graph_create() -> Result<sys::CUgraph> {
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The arguments must match the kernel's
-///   parameters, and the kernel and the memory that it uses must stay valid for every launch.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The arguments must match the kernel's parameters, and the kernel and the memory that it uses
+///   must stay valid for every launch.
 #[doc(alias("cuGraphAddKernelNode", "cuGraphAddKernelNode_v2"))]
 #[inline]
 pub unsafe fn graph_add_kernel_node(
@@ -70,8 +71,8 @@ pub unsafe fn graph_add_kernel_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphKernelNodeGetParams", "cuGraphKernelNodeGetParams_v2"))]
 #[inline]
 pub unsafe fn graph_kernel_node_get_params(
@@ -94,11 +95,12 @@ pub unsafe fn graph_kernel_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The arguments must match the kernel's
-///   parameters, and the kernel and the memory that it uses must stay valid for every launch.
+/// - No other thread may use the graph of `node` during the call.
+/// - The arguments must match the kernel's parameters, and the kernel and the memory that it uses
+///   must stay valid for every launch.
 #[doc(alias("cuGraphKernelNodeSetParams", "cuGraphKernelNodeSetParams_v2"))]
 #[inline]
 pub unsafe fn graph_kernel_node_set_params(
@@ -121,14 +123,14 @@ pub unsafe fn graph_kernel_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `copy_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The memory that the parameters name
-///   must be valid for those accesses in every launch.
+/// - `ctx` must be a live handle.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The memory that the parameters name must be valid for those accesses in every launch.
 #[doc(alias("cuGraphAddMemcpyNode"))]
 #[inline]
 pub unsafe fn graph_add_memcpy_node(
@@ -164,8 +166,8 @@ pub unsafe fn graph_add_memcpy_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphMemcpyNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_memcpy_node_get_params(node: sys::CUgraphNode) -> Result<sys::CUDA_MEMCPY3D> {
@@ -186,11 +188,11 @@ pub unsafe fn graph_memcpy_node_get_params(node: sys::CUgraphNode) -> Result<sys
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The memory that the parameters name
-///   must be valid for those accesses in every launch.
+/// - No other thread may use the graph of `node` during the call.
+/// - The memory that the parameters name must be valid for those accesses in every launch.
 #[doc(alias("cuGraphMemcpyNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_memcpy_node_set_params(
@@ -213,14 +215,14 @@ pub unsafe fn graph_memcpy_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `memset_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The memory that the parameters name
-///   must be valid for those accesses in every launch.
+/// - `ctx` must be a live handle.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The memory that the parameters name must be valid for those accesses in every launch.
 #[doc(alias("cuGraphAddMemsetNode"))]
 #[inline]
 pub unsafe fn graph_add_memset_node(
@@ -256,8 +258,8 @@ pub unsafe fn graph_add_memset_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphMemsetNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_memset_node_get_params(
@@ -280,11 +282,11 @@ pub unsafe fn graph_memset_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The memory that the parameters name
-///   must be valid for those accesses in every launch.
+/// - No other thread may use the graph of `node` during the call.
+/// - The memory that the parameters name must be valid for those accesses in every launch.
 #[doc(alias("cuGraphMemsetNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_memset_node_set_params(
@@ -307,13 +309,14 @@ pub unsafe fn graph_memset_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The function and its data must stay
-///   valid for every launch; it runs on a driver thread, and must not call CUDA.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The function and its data must stay valid for every launch; it runs on a driver thread, and
+///   must not call CUDA.
 #[doc(alias("cuGraphAddHostNode"))]
 #[inline]
 pub unsafe fn graph_add_host_node(
@@ -347,8 +350,8 @@ pub unsafe fn graph_add_host_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphHostNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_host_node_get_params(
@@ -371,11 +374,12 @@ pub unsafe fn graph_host_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The function and its data must stay
-///   valid for every launch; it runs on a driver thread, and must not call CUDA.
+/// - No other thread may use the graph of `node` during the call.
+/// - The function and its data must stay valid for every launch; it runs on a driver thread, and
+///   must not call CUDA.
 #[doc(alias("cuGraphHostNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_host_node_set_params(
@@ -398,11 +402,11 @@ pub unsafe fn graph_host_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `child_graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `child_graph` must be a live handle.
+/// - No other thread may use `graph`, the graph of `dependencies` or `child_graph` during the call.
 #[doc(alias("cuGraphAddChildGraphNode"))]
 #[inline]
 pub unsafe fn graph_add_child_graph_node(
@@ -436,8 +440,8 @@ pub unsafe fn graph_add_child_graph_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphChildGraphNodeGetGraph"))]
 #[inline]
 pub unsafe fn graph_child_graph_node_get_graph(node: sys::CUgraphNode) -> Result<sys::CUgraph> {
@@ -458,10 +462,10 @@ pub unsafe fn graph_child_graph_node_get_graph(node: sys::CUgraphNode) -> Result
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
 #[doc(alias("cuGraphAddEmptyNode"))]
 #[inline]
 pub unsafe fn graph_add_empty_node(
@@ -493,12 +497,12 @@ pub unsafe fn graph_add_empty_node(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must stay alive for every
-///   launch.
+/// - `event` must be a live handle.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The event must stay alive for every launch.
 #[doc(alias("cuGraphAddEventRecordNode"))]
 #[inline]
 pub unsafe fn graph_add_event_record_node(
@@ -532,8 +536,8 @@ pub unsafe fn graph_add_event_record_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphEventRecordNodeGetEvent"))]
 #[inline]
 pub unsafe fn graph_event_record_node_get_event(node: sys::CUgraphNode) -> Result<sys::CUevent> {
@@ -554,10 +558,10 @@ pub unsafe fn graph_event_record_node_get_event(node: sys::CUgraphNode) -> Resul
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must stay alive for every
-///   launch.
+/// - `node` must be a live handle.
+/// - `event` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
+/// - The event must stay alive for every launch.
 #[doc(alias("cuGraphEventRecordNodeSetEvent"))]
 #[inline]
 pub unsafe fn graph_event_record_node_set_event(
@@ -580,12 +584,12 @@ pub unsafe fn graph_event_record_node_set_event(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must stay alive for every
-///   launch.
+/// - `event` must be a live handle.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The event must stay alive for every launch.
 #[doc(alias("cuGraphAddEventWaitNode"))]
 #[inline]
 pub unsafe fn graph_add_event_wait_node(
@@ -619,8 +623,8 @@ pub unsafe fn graph_add_event_wait_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphEventWaitNodeGetEvent"))]
 #[inline]
 pub unsafe fn graph_event_wait_node_get_event(node: sys::CUgraphNode) -> Result<sys::CUevent> {
@@ -641,10 +645,10 @@ pub unsafe fn graph_event_wait_node_get_event(node: sys::CUgraphNode) -> Result<
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must stay alive for every
-///   launch.
+/// - `node` must be a live handle.
+/// - `event` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
+/// - The event must stay alive for every launch.
 #[doc(alias("cuGraphEventWaitNodeSetEvent"))]
 #[inline]
 pub unsafe fn graph_event_wait_node_set_event(
@@ -667,13 +671,14 @@ pub unsafe fn graph_event_wait_node_set_event(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays must hold `numExtSems`
-///   elements, and the semaphores must stay alive for every launch.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - Both arrays must hold `numExtSems` elements, and the semaphores must stay alive for every
+///   launch.
 #[doc(alias("cuGraphAddExternalSemaphoresSignalNode"))]
 #[inline]
 pub unsafe fn graph_add_external_semaphores_signal_node(
@@ -707,8 +712,8 @@ pub unsafe fn graph_add_external_semaphores_signal_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphExternalSemaphoresSignalNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_external_semaphores_signal_node_get_params(
@@ -733,11 +738,12 @@ pub unsafe fn graph_external_semaphores_signal_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays must hold `numExtSems`
-///   elements, and the semaphores must stay alive for every launch.
+/// - No other thread may use the graph of `node` during the call.
+/// - Both arrays must hold `numExtSems` elements, and the semaphores must stay alive for every
+///   launch.
 #[doc(alias("cuGraphExternalSemaphoresSignalNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_external_semaphores_signal_node_set_params(
@@ -760,13 +766,14 @@ pub unsafe fn graph_external_semaphores_signal_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays must hold `numExtSems`
-///   elements, and the semaphores must stay alive for every launch.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - Both arrays must hold `numExtSems` elements, and the semaphores must stay alive for every
+///   launch.
 #[doc(alias("cuGraphAddExternalSemaphoresWaitNode"))]
 #[inline]
 pub unsafe fn graph_add_external_semaphores_wait_node(
@@ -800,8 +807,8 @@ pub unsafe fn graph_add_external_semaphores_wait_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphExternalSemaphoresWaitNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_external_semaphores_wait_node_get_params(
@@ -826,11 +833,12 @@ pub unsafe fn graph_external_semaphores_wait_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays must hold `numExtSems`
-///   elements, and the semaphores must stay alive for every launch.
+/// - No other thread may use the graph of `node` during the call.
+/// - Both arrays must hold `numExtSems` elements, and the semaphores must stay alive for every
+///   launch.
 #[doc(alias("cuGraphExternalSemaphoresWaitNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_external_semaphores_wait_node_set_params(
@@ -853,13 +861,13 @@ pub unsafe fn graph_external_semaphores_wait_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The memory that the parameters name
-///   must be valid for those accesses in every launch.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The memory that the parameters name must be valid for those accesses in every launch.
 #[doc(alias("cuGraphAddBatchMemOpNode"))]
 #[inline]
 pub unsafe fn graph_add_batch_mem_op_node(
@@ -893,8 +901,8 @@ pub unsafe fn graph_add_batch_mem_op_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphBatchMemOpNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_batch_mem_op_node_get_params(
@@ -917,11 +925,11 @@ pub unsafe fn graph_batch_mem_op_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The memory that the parameters name
-///   must be valid for those accesses in every launch.
+/// - No other thread may use the graph of `node` during the call.
+/// - The memory that the parameters name must be valid for those accesses in every launch.
 #[doc(alias("cuGraphBatchMemOpNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_batch_mem_op_node_set_params(
@@ -944,12 +952,12 @@ pub unsafe fn graph_batch_mem_op_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The memory that the parameters name
-///   must be valid for those accesses in every launch.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The memory that the parameters name must be valid for those accesses in every launch.
 #[doc(alias("cuGraphExecBatchMemOpNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_batch_mem_op_node_set_params(
@@ -973,12 +981,12 @@ pub unsafe fn graph_exec_batch_mem_op_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
 #[doc(alias("cuGraphAddMemAllocNode"))]
 #[inline]
 pub unsafe fn graph_add_mem_alloc_node(
@@ -1012,8 +1020,8 @@ pub unsafe fn graph_add_mem_alloc_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphMemAllocNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_mem_alloc_node_get_params(
@@ -1036,13 +1044,13 @@ pub unsafe fn graph_mem_alloc_node_get_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `dptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - No other thread may use the same graph during the call. Nothing may use the allocation once a
-///   launch has reached this node.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - Nothing may use the allocation once a launch has reached this node.
 #[doc(alias("cuGraphAddMemFreeNode"))]
 #[inline]
 pub unsafe fn graph_add_mem_free_node(
@@ -1076,8 +1084,8 @@ pub unsafe fn graph_add_mem_free_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphMemFreeNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_mem_free_node_get_params(node: sys::CUgraphNode) -> Result<sys::CUdeviceptr> {
@@ -1161,8 +1169,8 @@ pub unsafe fn device_set_graph_mem_attribute(
 ///
 /// # Safety
 ///
-/// - `original_graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `original_graph` must be a live handle.
+/// - No other thread may use `original_graph` during the call.
 #[doc(alias("cuGraphClone"))]
 #[inline]
 pub unsafe fn graph_clone(original_graph: sys::CUgraph) -> Result<sys::CUgraph> {
@@ -1183,9 +1191,9 @@ pub unsafe fn graph_clone(original_graph: sys::CUgraph) -> Result<sys::CUgraph> 
 ///
 /// # Safety
 ///
-/// - `original_node` must be a live handle, or a special value that this call accepts.
-/// - `cloned_graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `original_node` must be a live handle.
+/// - `cloned_graph` must be a live handle.
+/// - No other thread may use the graph of `original_node` or `cloned_graph` during the call.
 #[doc(alias("cuGraphNodeFindInClone"))]
 #[inline]
 pub unsafe fn graph_node_find_in_clone(
@@ -1209,8 +1217,8 @@ pub unsafe fn graph_node_find_in_clone(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphNodeGetType"))]
 #[inline]
 pub unsafe fn graph_node_get_type(node: sys::CUgraphNode) -> Result<sys::CUgraphNodeType> {
@@ -1231,8 +1239,8 @@ pub unsafe fn graph_node_get_type(node: sys::CUgraphNode) -> Result<sys::CUgraph
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphNodeGetContainingGraph"))]
 #[inline]
 pub unsafe fn graph_node_get_containing_graph(node: sys::CUgraphNode) -> Result<sys::CUgraph> {
@@ -1253,8 +1261,8 @@ pub unsafe fn graph_node_get_containing_graph(node: sys::CUgraphNode) -> Result<
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphNodeGetLocalId"))]
 #[inline]
 pub unsafe fn graph_node_get_local_id(node: sys::CUgraphNode) -> Result<c_uint> {
@@ -1275,8 +1283,8 @@ pub unsafe fn graph_node_get_local_id(node: sys::CUgraphNode) -> Result<c_uint> 
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphNodeGetToolsId"))]
 #[inline]
 pub unsafe fn graph_node_get_tools_id(node: sys::CUgraphNode) -> Result<c_ulonglong> {
@@ -1296,8 +1304,8 @@ pub unsafe fn graph_node_get_tools_id(node: sys::CUgraphNode) -> Result<c_ulongl
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cuGraphGetId"))]
 #[inline]
 pub unsafe fn graph_get_id(graph: sys::CUgraph) -> Result<c_uint> {
@@ -1318,8 +1326,8 @@ pub unsafe fn graph_get_id(graph: sys::CUgraph) -> Result<c_uint> {
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - No other thread may use `graph_exec` during the call.
 #[doc(alias("cuGraphExecGetId"))]
 #[inline]
 pub unsafe fn graph_exec_get_id(graph_exec: sys::CUgraphExec) -> Result<c_uint> {
@@ -1341,8 +1349,8 @@ pub unsafe fn graph_exec_get_id(graph_exec: sys::CUgraphExec) -> Result<c_uint> 
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cuGraphGetNodes"))]
 #[inline]
 pub unsafe fn graph_get_nodes(
@@ -1371,8 +1379,8 @@ pub unsafe fn graph_get_nodes(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cuGraphGetRootNodes"))]
 #[inline]
 pub unsafe fn graph_get_root_nodes(
@@ -1400,8 +1408,8 @@ pub unsafe fn graph_get_root_nodes(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cuGraphGetEdges", "cuGraphGetEdges_v2"))]
 #[inline]
 pub unsafe fn graph_get_edges(
@@ -1441,8 +1449,8 @@ pub unsafe fn graph_get_edges(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphNodeGetDependencies", "cuGraphNodeGetDependencies_v2"))]
 #[inline]
 pub unsafe fn graph_node_get_dependencies(
@@ -1480,8 +1488,8 @@ pub unsafe fn graph_node_get_dependencies(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphNodeGetDependentNodes", "cuGraphNodeGetDependentNodes_v2"))]
 #[inline]
 pub unsafe fn graph_node_get_dependent_nodes(
@@ -1518,12 +1526,12 @@ pub unsafe fn graph_node_get_dependent_nodes(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `from` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
 /// - `to` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph`, the graph of `from` or the graph of `to` during the call.
 #[doc(alias("cuGraphAddDependencies", "cuGraphAddDependencies_v2"))]
 #[inline]
 pub unsafe fn graph_add_dependencies(
@@ -1562,13 +1570,13 @@ pub unsafe fn graph_add_dependencies(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `from` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
 /// - `to` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - No other thread may use the same graph during the call. The edges that remain must still order
-///   all conflicting accesses before the graph is launched.
+/// - No other thread may use `graph`, the graph of `from` or the graph of `to` during the call.
+/// - The edges that remain must still order all conflicting accesses before the graph is launched.
 #[doc(alias("cuGraphRemoveDependencies", "cuGraphRemoveDependencies_v2"))]
 #[inline]
 pub unsafe fn graph_remove_dependencies(
@@ -1605,8 +1613,9 @@ pub unsafe fn graph_remove_dependencies(
 ///
 /// # Safety
 ///
-/// - `node` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphDestroyNode"))]
 #[inline]
 pub unsafe fn graph_destroy_node(node: sys::CUgraphNode) -> Result<()> {
@@ -1626,8 +1635,8 @@ pub unsafe fn graph_destroy_node(node: sys::CUgraphNode) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cuGraphInstantiateWithFlags"))]
 #[inline]
 pub unsafe fn graph_instantiate_with_flags(
@@ -1654,10 +1663,10 @@ pub unsafe fn graph_instantiate_with_flags(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `instantiate_params` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cuGraphInstantiateWithParams"))]
 #[inline]
 pub unsafe fn graph_instantiate_with_params(
@@ -1683,8 +1692,8 @@ pub unsafe fn graph_instantiate_with_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - No other thread may use `graph_exec` during the call.
 #[doc(alias("cuGraphExecGetFlags"))]
 #[inline]
 pub unsafe fn graph_exec_get_flags(
@@ -1707,13 +1716,13 @@ pub unsafe fn graph_exec_get_flags(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The arguments must match the kernel's
-///   parameters, and the kernel and the memory that it uses must stay valid for every launch. The
-///   device must not be updating the node at the same time.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The arguments must match the kernel's parameters, and the kernel and the memory that it uses
+///   must stay valid for every launch. The device must not be updating the node at the same time.
 #[doc(alias("cuGraphExecKernelNodeSetParams", "cuGraphExecKernelNodeSetParams_v2"))]
 #[inline]
 pub unsafe fn graph_exec_kernel_node_set_params(
@@ -1737,13 +1746,13 @@ pub unsafe fn graph_exec_kernel_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `copy_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The memory that the parameters name
-///   must be valid for those accesses in every launch.
+/// - `ctx` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The memory that the parameters name must be valid for those accesses in every launch.
 #[doc(alias("cuGraphExecMemcpyNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_memcpy_node_set_params(
@@ -1768,13 +1777,13 @@ pub unsafe fn graph_exec_memcpy_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `memset_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The memory that the parameters name
-///   must be valid for those accesses in every launch.
+/// - `ctx` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The memory that the parameters name must be valid for those accesses in every launch.
 #[doc(alias("cuGraphExecMemsetNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_memset_node_set_params(
@@ -1801,12 +1810,13 @@ pub unsafe fn graph_exec_memset_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The function and its data must stay
-///   valid for every launch; it runs on a driver thread, and must not call CUDA.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The function and its data must stay valid for every launch; it runs on a driver thread, and
+///   must not call CUDA.
 #[doc(alias("cuGraphExecHostNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_host_node_set_params(
@@ -1830,10 +1840,10 @@ pub unsafe fn graph_exec_host_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `child_graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - `child_graph` must be a live handle.
+/// - No other thread may use `graph_exec`, the graph of `node` or `child_graph` during the call.
 #[doc(alias("cuGraphExecChildGraphNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_child_graph_node_set_params(
@@ -1857,11 +1867,11 @@ pub unsafe fn graph_exec_child_graph_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must stay alive for every
-///   launch.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - `event` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The event must stay alive for every launch.
 #[doc(alias("cuGraphExecEventRecordNodeSetEvent"))]
 #[inline]
 pub unsafe fn graph_exec_event_record_node_set_event(
@@ -1885,11 +1895,11 @@ pub unsafe fn graph_exec_event_record_node_set_event(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must stay alive for every
-///   launch.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - `event` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The event must stay alive for every launch.
 #[doc(alias("cuGraphExecEventWaitNodeSetEvent"))]
 #[inline]
 pub unsafe fn graph_exec_event_wait_node_set_event(
@@ -1913,12 +1923,13 @@ pub unsafe fn graph_exec_event_wait_node_set_event(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays must hold `numExtSems`
-///   elements, and the semaphores must stay alive for every launch.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - Both arrays must hold `numExtSems` elements, and the semaphores must stay alive for every
+///   launch.
 #[doc(alias("cuGraphExecExternalSemaphoresSignalNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_external_semaphores_signal_node_set_params(
@@ -1944,12 +1955,13 @@ pub unsafe fn graph_exec_external_semaphores_signal_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays must hold `numExtSems`
-///   elements, and the semaphores must stay alive for every launch.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - Both arrays must hold `numExtSems` elements, and the semaphores must stay alive for every
+///   launch.
 #[doc(alias("cuGraphExecExternalSemaphoresWaitNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_external_semaphores_wait_node_set_params(
@@ -1975,10 +1987,10 @@ pub unsafe fn graph_exec_external_semaphores_wait_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The device must not be updating the
-///   node at the same time.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The device must not be updating the node at the same time.
 #[doc(alias("cuGraphNodeSetEnabled"))]
 #[inline]
 pub unsafe fn graph_node_set_enabled(
@@ -2002,9 +2014,9 @@ pub unsafe fn graph_node_set_enabled(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
 #[doc(alias("cuGraphNodeGetEnabled"))]
 #[inline]
 pub unsafe fn graph_node_get_enabled(
@@ -2027,9 +2039,10 @@ pub unsafe fn graph_node_get_enabled(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `graph_exec` during the call.
 #[doc(alias("cuGraphUpload"))]
 #[inline]
 pub unsafe fn graph_upload(graph_exec: sys::CUgraphExec, stream: sys::CUstream) -> Result<()> {
@@ -2048,11 +2061,12 @@ pub unsafe fn graph_upload(graph_exec: sys::CUgraphExec, stream: sys::CUstream) 
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The work of every enabled node must be
-///   sound to run now, and the memory, modules, events and host data that it uses must stay valid,
-///   and free of races, until the launch has finished. With
+/// - `graph_exec` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `graph_exec` during the call.
+/// - The work of every enabled node must be sound to run now, and the memory, modules, events and
+///   host data that it uses must stay valid, and free of races, until the launch has finished. With
 ///   `CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH`, what the previous run allocated must no
 ///   longer be in use.
 #[doc(alias("cuGraphLaunch"))]
@@ -2074,8 +2088,8 @@ pub unsafe fn graph_launch(graph_exec: sys::CUgraphExec, stream: sys::CUstream) 
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cuGraphExecDestroy"))]
 #[inline]
 pub unsafe fn graph_exec_destroy(graph_exec: sys::CUgraphExec) -> Result<()> {
@@ -2094,8 +2108,9 @@ pub unsafe fn graph_exec_destroy(graph_exec: sys::CUgraphExec) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `graph` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - No other thread may use the same graph during the call. Its nodes must not be used afterwards.
+/// - `graph` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - Its nodes must not be used afterwards.
 #[doc(alias("cuGraphDestroy"))]
 #[inline]
 pub unsafe fn graph_destroy(graph: sys::CUgraph) -> Result<()> {
@@ -2116,9 +2131,9 @@ pub unsafe fn graph_destroy(graph: sys::CUgraph) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph_exec` or `graph` during the call.
 #[doc(alias("cuGraphExecUpdate", "cuGraphExecUpdate_v2"))]
 #[inline]
 pub unsafe fn graph_exec_update(
@@ -2142,9 +2157,9 @@ pub unsafe fn graph_exec_update(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `dst` must be a live handle.
+/// - `src` must be a live handle.
+/// - No other thread may use the graph of `dst` or the graph of `src` during the call.
 #[doc(alias("cuGraphKernelNodeCopyAttributes"))]
 #[inline]
 pub unsafe fn graph_kernel_node_copy_attributes(
@@ -2167,8 +2182,8 @@ pub unsafe fn graph_kernel_node_copy_attributes(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphKernelNodeGetAttribute"))]
 #[inline]
 pub unsafe fn graph_kernel_node_get_attribute(
@@ -2192,11 +2207,11 @@ pub unsafe fn graph_kernel_node_get_attribute(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `value` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The member of `value` that `attr`
-///   selects must be initialised.
+/// - No other thread may use the graph of `node` during the call.
+/// - The member of `value` that `attr` selects must be initialised.
 #[doc(alias("cuGraphKernelNodeSetAttribute"))]
 #[inline]
 pub unsafe fn graph_kernel_node_set_attribute(
@@ -2220,8 +2235,8 @@ pub unsafe fn graph_kernel_node_set_attribute(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cuGraphDebugDotPrint"))]
 #[inline]
 pub unsafe fn graph_debug_dot_print(
@@ -2282,7 +2297,7 @@ pub unsafe fn user_object_create(
 ///
 /// # Safety
 ///
-/// - `object` must be a live handle, or a special value that this call accepts.
+/// - `object` must be a live handle.
 #[doc(alias("cuUserObjectRetain"))]
 #[inline]
 pub unsafe fn user_object_retain(object: sys::CUuserObject, count: c_uint) -> Result<()> {
@@ -2302,7 +2317,7 @@ pub unsafe fn user_object_retain(object: sys::CUuserObject, count: c_uint) -> Re
 ///
 /// # Safety
 ///
-/// - `object` must be a live handle, or a special value that this call accepts.
+/// - `object` must be a live handle.
 /// - The caller must own that many references, and must not use the object once the last is gone.
 #[doc(alias("cuUserObjectRelease"))]
 #[inline]
@@ -2323,10 +2338,10 @@ pub unsafe fn user_object_release(object: sys::CUuserObject, count: c_uint) -> R
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - `object` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. To move references, the caller must
-///   own that many.
+/// - `graph` must be a live handle.
+/// - `object` must be a live handle.
+/// - No other thread may use `graph` during the call.
+/// - To move references, the caller must own that many.
 #[doc(alias("cuGraphRetainUserObject"))]
 #[inline]
 pub unsafe fn graph_retain_user_object(
@@ -2351,10 +2366,10 @@ pub unsafe fn graph_retain_user_object(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - `object` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The graph must own that many
-///   references, and must no longer need what they keep alive.
+/// - `graph` must be a live handle.
+/// - `object` must be a live handle.
+/// - No other thread may use `graph` during the call.
+/// - The graph must own that many references, and must no longer need what they keep alive.
 #[doc(alias("cuGraphReleaseUserObject"))]
 #[inline]
 pub unsafe fn graph_release_user_object(
@@ -2379,14 +2394,14 @@ pub unsafe fn graph_release_user_object(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The union member that the type selects
-///   must be initialised and every other byte zero, and all that it names must stay valid for every
-///   launch.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The union member that the type selects must be initialised and every other byte zero, and all
+///   that it names must stay valid for every launch.
 #[doc(alias("cuGraphAddNode", "cuGraphAddNode_v2"))]
 #[inline]
 pub unsafe fn graph_add_node(
@@ -2427,14 +2442,14 @@ pub unsafe fn graph_add_node(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The union member that the type selects
-///   must be initialised and every other byte zero, and all that it names must stay valid for every
-///   launch.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The union member that the type selects must be initialised and every other byte zero, and all
+///   that it names must stay valid for every launch.
 #[doc(alias("cuGraphAddNode_v3"))]
 #[inline]
 pub unsafe fn graph_add_node_v3(
@@ -2473,12 +2488,12 @@ pub unsafe fn graph_add_node_v3(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The union member that the type selects
-///   must be initialised and every other byte zero, and all that it names must stay valid for every
-///   launch.
+/// - No other thread may use the graph of `node` during the call.
+/// - The union member that the type selects must be initialised and every other byte zero, and all
+///   that it names must stay valid for every launch.
 #[doc(alias("cuGraphNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_node_set_params(
@@ -2502,12 +2517,12 @@ pub unsafe fn graph_node_set_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The union member that the type selects
-///   must be initialised and every other byte zero, and all that it names must stay valid for every
-///   launch.
+/// - No other thread may use the graph of `node` during the call.
+/// - The union member that the type selects must be initialised and every other byte zero, and all
+///   that it names must stay valid for every launch.
 #[doc(alias("cuGraphNodeSetParams_v2"))]
 #[inline]
 pub unsafe fn graph_node_set_params_v2(
@@ -2530,8 +2545,8 @@ pub unsafe fn graph_node_set_params_v2(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cuGraphNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_node_get_params(node: sys::CUgraphNode) -> Result<sys::CUgraphNodeParams> {
@@ -2552,13 +2567,13 @@ pub unsafe fn graph_node_get_params(node: sys::CUgraphNode) -> Result<sys::CUgra
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The union member that the type selects
-///   must be initialised and every other byte zero, and all that it names must stay valid for every
-///   launch.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The union member that the type selects must be initialised and every other byte zero, and all
+///   that it names must stay valid for every launch.
 #[doc(alias("cuGraphExecNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_node_set_params(
@@ -2582,9 +2597,9 @@ pub unsafe fn graph_exec_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - `ctx` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cuGraphConditionalHandleCreate"))]
 #[inline]
 pub unsafe fn graph_conditional_handle_create(

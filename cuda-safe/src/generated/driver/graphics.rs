@@ -14,7 +14,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `resource` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `resource` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cuGraphicsUnregisterResource"))]
 #[inline]
 pub unsafe fn graphics_unregister_resource(resource: sys::CUgraphicsResource) -> Result<()> {
@@ -34,7 +35,7 @@ pub unsafe fn graphics_unregister_resource(resource: sys::CUgraphicsResource) ->
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 #[doc(alias("cuGraphicsSubResourceGetMappedArray"))]
 #[inline]
 pub unsafe fn graphics_sub_resource_get_mapped_array(
@@ -61,7 +62,7 @@ pub unsafe fn graphics_sub_resource_get_mapped_array(
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 #[doc(alias("cuGraphicsResourceGetMappedMipmappedArray"))]
 #[inline]
 pub unsafe fn graphics_resource_get_mapped_mipmapped_array(
@@ -88,7 +89,7 @@ pub unsafe fn graphics_resource_get_mapped_mipmapped_array(
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 #[doc(alias("cuGraphicsResourceGetMappedPointer", "cuGraphicsResourceGetMappedPointer_v2"))]
 #[inline]
 pub unsafe fn graphics_resource_get_mapped_pointer(
@@ -114,7 +115,7 @@ pub unsafe fn graphics_resource_get_mapped_pointer(
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 /// - Later mappings of the resource must be accessed only as `flags` promises.
 #[doc(alias("cuGraphicsResourceSetMapFlags", "cuGraphicsResourceSetMapFlags_v2"))]
 #[inline]
@@ -140,7 +141,8 @@ pub unsafe fn graphics_resource_set_map_flags(
 ///
 /// - `resources` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The graphics API must not touch the resources until they are unmapped.
 #[doc(alias("cuGraphicsMapResources"))]
 #[inline]
@@ -167,7 +169,8 @@ pub unsafe fn graphics_map_resources(
 ///
 /// - `resources` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Addresses and arrays obtained from the mappings must not be used by later work.
 #[doc(alias("cuGraphicsUnmapResources"))]
 #[inline]

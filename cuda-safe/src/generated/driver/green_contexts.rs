@@ -14,7 +14,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `desc` must be a live handle, or a special value that this call accepts.
+/// - `desc` must be a live handle.
 #[doc(alias("cuGreenCtxCreate"))]
 #[inline]
 pub unsafe fn green_ctx_create(
@@ -39,7 +39,8 @@ pub unsafe fn green_ctx_create(
 ///
 /// # Safety
 ///
-/// - `ctx` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ctx` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - Context handles made from it must not be used afterwards, and its streams may only be
 ///   destroyed.
 #[doc(alias("cuGreenCtxDestroy"))]
@@ -62,7 +63,7 @@ pub unsafe fn green_ctx_destroy(ctx: sys::CUgreenCtx) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 #[doc(alias("cuCtxFromGreenCtx"))]
 #[inline]
 pub unsafe fn ctx_from_green_ctx(ctx: sys::CUgreenCtx) -> Result<sys::CUcontext> {
@@ -103,7 +104,7 @@ pub fn device_get_dev_resource(
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 #[doc(alias("cuCtxGetDevResource"))]
 #[inline]
 pub unsafe fn ctx_get_dev_resource(
@@ -127,7 +128,7 @@ pub unsafe fn ctx_get_dev_resource(
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 #[doc(alias("cuGreenCtxGetDevResource"))]
 #[inline]
 pub unsafe fn green_ctx_get_dev_resource(
@@ -265,8 +266,8 @@ pub unsafe fn dev_resource_generate_desc(
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
+/// - `event` must be a live handle.
 #[doc(alias("cuGreenCtxRecordEvent"))]
 #[inline]
 pub unsafe fn green_ctx_record_event(ctx: sys::CUgreenCtx, event: sys::CUevent) -> Result<()> {
@@ -286,8 +287,8 @@ pub unsafe fn green_ctx_record_event(ctx: sys::CUgreenCtx, event: sys::CUevent) 
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
+/// - `event` must be a live handle.
 #[doc(alias("cuGreenCtxWaitEvent"))]
 #[inline]
 pub unsafe fn green_ctx_wait_event(ctx: sys::CUgreenCtx, event: sys::CUevent) -> Result<()> {
@@ -307,7 +308,8 @@ pub unsafe fn green_ctx_wait_event(ctx: sys::CUgreenCtx, event: sys::CUevent) ->
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetGreenCtx"))]
 #[inline]
 pub unsafe fn stream_get_green_ctx(stream: sys::CUstream) -> Result<sys::CUgreenCtx> {
@@ -328,7 +330,7 @@ pub unsafe fn stream_get_green_ctx(stream: sys::CUstream) -> Result<sys::CUgreen
 ///
 /// # Safety
 ///
-/// - `green_ctx` must be a live handle, or a special value that this call accepts.
+/// - `green_ctx` must be a live handle.
 #[doc(alias("cuGreenCtxStreamCreate"))]
 #[inline]
 pub unsafe fn green_ctx_stream_create(
@@ -355,7 +357,7 @@ pub unsafe fn green_ctx_stream_create(
 ///
 /// # Safety
 ///
-/// - `green_ctx` must be a live handle, or a special value that this call accepts.
+/// - `green_ctx` must be a live handle.
 #[doc(alias("cuGreenCtxGetId"))]
 #[inline]
 pub unsafe fn green_ctx_get_id(green_ctx: sys::CUgreenCtx) -> Result<c_ulonglong> {
@@ -376,7 +378,8 @@ pub unsafe fn green_ctx_get_id(green_ctx: sys::CUgreenCtx) -> Result<c_ulonglong
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetDevResource"))]
 #[inline]
 pub unsafe fn stream_get_dev_resource(

@@ -119,7 +119,8 @@ pub unsafe fn library_load_from_file(
 ///
 /// # Safety
 ///
-/// - `library` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `library` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - None of the library's kernels may be running, and its kernels, modules and globals must not be
 ///   used again.
 #[doc(alias("cuLibraryUnload"))]
@@ -141,7 +142,7 @@ pub unsafe fn library_unload(library: sys::CUlibrary) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `library` must be a live handle, or a special value that this call accepts.
+/// - `library` must be a live handle.
 #[doc(alias("cuLibraryGetKernel"))]
 #[inline]
 pub unsafe fn library_get_kernel(library: sys::CUlibrary, name: &CStr) -> Result<sys::CUkernel> {
@@ -162,7 +163,7 @@ pub unsafe fn library_get_kernel(library: sys::CUlibrary, name: &CStr) -> Result
 ///
 /// # Safety
 ///
-/// - `lib` must be a live handle, or a special value that this call accepts.
+/// - `lib` must be a live handle.
 #[doc(alias("cuLibraryGetKernelCount"))]
 #[inline]
 pub unsafe fn library_get_kernel_count(lib: sys::CUlibrary) -> Result<c_uint> {
@@ -183,7 +184,7 @@ pub unsafe fn library_get_kernel_count(lib: sys::CUlibrary) -> Result<c_uint> {
 ///
 /// # Safety
 ///
-/// - `lib` must be a live handle, or a special value that this call accepts.
+/// - `lib` must be a live handle.
 #[doc(alias("cuLibraryEnumerateKernels"))]
 #[inline]
 pub unsafe fn library_enumerate_kernels(
@@ -209,7 +210,7 @@ pub unsafe fn library_enumerate_kernels(
 ///
 /// # Safety
 ///
-/// - `library` must be a live handle, or a special value that this call accepts.
+/// - `library` must be a live handle.
 #[doc(alias("cuLibraryGetModule"))]
 #[inline]
 pub unsafe fn library_get_module(library: sys::CUlibrary) -> Result<sys::CUmodule> {
@@ -230,7 +231,7 @@ pub unsafe fn library_get_module(library: sys::CUlibrary) -> Result<sys::CUmodul
 ///
 /// # Safety
 ///
-/// - `kernel` must be a live handle, or a special value that this call accepts.
+/// - `kernel` must be a live handle.
 #[doc(alias("cuKernelGetFunction"))]
 #[inline]
 pub unsafe fn kernel_get_function(kernel: sys::CUkernel) -> Result<sys::CUfunction> {
@@ -251,7 +252,7 @@ pub unsafe fn kernel_get_function(kernel: sys::CUkernel) -> Result<sys::CUfuncti
 ///
 /// # Safety
 ///
-/// - `kernel` must be a live handle, or a special value that this call accepts.
+/// - `kernel` must be a live handle.
 #[doc(alias("cuKernelGetLibrary"))]
 #[inline]
 pub unsafe fn kernel_get_library(kernel: sys::CUkernel) -> Result<sys::CUlibrary> {
@@ -275,7 +276,7 @@ pub unsafe fn kernel_get_library(kernel: sys::CUkernel) -> Result<sys::CUlibrary
 ///
 /// # Safety
 ///
-/// - `library` must be a live handle, or a special value that this call accepts.
+/// - `library` must be a live handle.
 #[doc(alias("cuLibraryGetGlobal"))]
 #[inline]
 pub unsafe fn library_get_global(
@@ -304,7 +305,7 @@ pub unsafe fn library_get_global(
 ///
 /// # Safety
 ///
-/// - `library` must be a live handle, or a special value that this call accepts.
+/// - `library` must be a live handle.
 #[doc(alias("cuLibraryGetManaged"))]
 #[inline]
 pub unsafe fn library_get_managed(
@@ -331,7 +332,7 @@ pub unsafe fn library_get_managed(
 ///
 /// # Safety
 ///
-/// - `library` must be a live handle, or a special value that this call accepts.
+/// - `library` must be a live handle.
 #[doc(alias("cuLibraryGetUnifiedFunction"))]
 #[inline]
 pub unsafe fn library_get_unified_function(
@@ -357,7 +358,7 @@ pub unsafe fn library_get_unified_function(
 ///
 /// # Safety
 ///
-/// - `kernel` must be a live handle, or a special value that this call accepts.
+/// - `kernel` must be a live handle.
 #[doc(alias("cuKernelGetAttribute"))]
 #[inline]
 pub unsafe fn kernel_get_attribute(
@@ -382,7 +383,7 @@ pub unsafe fn kernel_get_attribute(
 ///
 /// # Safety
 ///
-/// - `kernel` must be a live handle, or a special value that this call accepts.
+/// - `kernel` must be a live handle.
 #[doc(alias("cuKernelSetAttribute"))]
 #[inline]
 pub unsafe fn kernel_set_attribute(
@@ -407,7 +408,7 @@ pub unsafe fn kernel_set_attribute(
 ///
 /// # Safety
 ///
-/// - `kernel` must be a live handle, or a special value that this call accepts.
+/// - `kernel` must be a live handle.
 #[doc(alias("cuKernelSetCacheConfig"))]
 #[inline]
 pub unsafe fn kernel_set_cache_config(
@@ -432,7 +433,7 @@ pub unsafe fn kernel_set_cache_config(
 /// # Safety
 ///
 /// - The returned string must not outlive `hfunc`.
-/// - `hfunc` must be a live handle, or a special value that this call accepts.
+/// - `hfunc` must be a live handle.
 #[doc(alias("cuKernelGetName"))]
 #[inline]
 pub unsafe fn kernel_get_name<'a>(hfunc: sys::CUkernel) -> Result<&'a CStr> {
@@ -457,7 +458,7 @@ pub unsafe fn kernel_get_name<'a>(hfunc: sys::CUkernel) -> Result<&'a CStr> {
 ///
 /// # Safety
 ///
-/// - `kernel` must be a live handle, or a special value that this call accepts.
+/// - `kernel` must be a live handle.
 #[doc(alias("cuKernelGetParamInfo"))]
 #[inline]
 pub unsafe fn kernel_get_param_info(
@@ -484,7 +485,7 @@ pub unsafe fn kernel_get_param_info(
 ///
 /// # Safety
 ///
-/// - `kernel` must be a live handle, or a special value that this call accepts.
+/// - `kernel` must be a live handle.
 #[doc(alias("cuKernelGetParamCount"))]
 #[inline]
 pub unsafe fn kernel_get_param_count(kernel: sys::CUkernel) -> Result<usize> {

@@ -31,7 +31,8 @@ pub fn logical_endpoint_id_reserve(count: sys::cuuint32_t) -> Result<sys::CUlogi
 ///
 /// # Safety
 ///
-/// - `base_le_id` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `base_le_id` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - The caller must have reserved every id in the range and destroyed its endpoint.
 #[doc(alias("cuLogicalEndpointIdRelease"))]
 #[inline]
@@ -55,7 +56,7 @@ pub unsafe fn logical_endpoint_id_release(
 ///
 /// # Safety
 ///
-/// - `le_id` must be a live handle, or a special value that this call accepts.
+/// - `le_id` must be a live handle.
 #[doc(alias("cuLogicalEndpointCreate"))]
 #[inline]
 pub unsafe fn logical_endpoint_create(
@@ -78,7 +79,7 @@ pub unsafe fn logical_endpoint_create(
 ///
 /// # Safety
 ///
-/// - `le_id` must be a live handle, or a special value that this call accepts.
+/// - `le_id` must be a live handle.
 #[doc(alias("cuLogicalEndpointAddDevice"))]
 #[inline]
 pub unsafe fn logical_endpoint_add_device(
@@ -101,7 +102,8 @@ pub unsafe fn logical_endpoint_add_device(
 ///
 /// # Safety
 ///
-/// - `le_id` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `le_id` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - No unfinished work may use the endpoint.
 #[doc(alias("cuLogicalEndpointDestroy"))]
 #[inline]
@@ -122,7 +124,7 @@ pub unsafe fn logical_endpoint_destroy(le_id: sys::CUlogicalEndpointId) -> Resul
 ///
 /// # Safety
 ///
-/// - `le_id` must be a live handle, or a special value that this call accepts.
+/// - `le_id` must be a live handle.
 /// - `ptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - The endpoint must have been reported ready, the range must fit in both it and the allocation,
@@ -152,8 +154,8 @@ pub unsafe fn logical_endpoint_bind_addr(
 ///
 /// # Safety
 ///
-/// - `le_id` must be a live handle, or a special value that this call accepts.
-/// - `mem_handle` must be a live handle, or a special value that this call accepts.
+/// - `le_id` must be a live handle.
+/// - `mem_handle` must be a live handle.
 /// - The endpoint must have been reported ready, the range must fit in both it and the allocation,
 ///   and the caller must allow for access to the memory through the endpoint.
 #[doc(alias("cuLogicalEndpointBindMem"))]
@@ -184,7 +186,7 @@ pub unsafe fn logical_endpoint_bind_mem(
 ///
 /// # Safety
 ///
-/// - `le_id` must be a live handle, or a special value that this call accepts.
+/// - `le_id` must be a live handle.
 /// - The range must consist of whole bindings, and no unfinished or later work may rely on them.
 #[doc(alias("cuLogicalEndpointUnbind"))]
 #[inline]
@@ -212,7 +214,7 @@ pub unsafe fn logical_endpoint_unbind(
 ///
 /// - `handle` must point to writable storage for the requested kind of handle, which is a
 ///   `CUlogicalEndpointFabricHandle` for the fabric kind.
-/// - `le_id` must be a live handle, or a special value that this call accepts.
+/// - `le_id` must be a live handle.
 #[doc(alias("cuLogicalEndpointExport"))]
 #[inline]
 pub unsafe fn logical_endpoint_export(
@@ -236,7 +238,7 @@ pub unsafe fn logical_endpoint_export(
 ///
 /// # Safety
 ///
-/// - `le_id` must be a live handle, or a special value that this call accepts.
+/// - `le_id` must be a live handle.
 /// - `handle` must point to an unaltered export of the stated kind, which is a
 ///   `CUlogicalEndpointFabricHandle` for the fabric kind.
 #[doc(alias("cuLogicalEndpointImport"))]
@@ -286,7 +288,7 @@ pub fn logical_endpoint_get_limits(
 ///
 /// # Safety
 ///
-/// - `le_id` must be a live handle, or a special value that this call accepts.
+/// - `le_id` must be a live handle.
 /// - The caller must have reserved every id in the range.
 #[doc(alias("cuLogicalEndpointQuery"))]
 #[inline]

@@ -14,8 +14,10 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `dptr` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `dptr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every use of the memory, on any stream or on the host, must be ordered before this point in
 ///   the stream.
 #[doc(alias("cuMemFreeAsync"))]
@@ -38,7 +40,8 @@ pub unsafe fn mem_free_async(dptr: sys::CUdeviceptr, stream: sys::CUstream) -> R
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuMemAllocAsync"))]
 #[inline]
 pub unsafe fn mem_alloc_async(bytesize: usize, stream: sys::CUstream) -> Result<sys::CUdeviceptr> {
@@ -59,7 +62,7 @@ pub unsafe fn mem_alloc_async(bytesize: usize, stream: sys::CUstream) -> Result<
 ///
 /// # Safety
 ///
-/// - `pool` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
 #[doc(alias("cuMemPoolTrimTo"))]
 #[inline]
 pub unsafe fn mem_pool_trim_to(pool: sys::CUmemoryPool, min_bytes_to_keep: usize) -> Result<()> {
@@ -79,7 +82,7 @@ pub unsafe fn mem_pool_trim_to(pool: sys::CUmemoryPool, min_bytes_to_keep: usize
 ///
 /// # Safety
 ///
-/// - `pool` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
 /// - `value` must point to an aligned value of the attribute's type: a `u64` for the release
 ///   threshold and the high-water marks, a `c_int` for the reuse switches.
 #[doc(alias("cuMemPoolSetAttribute"))]
@@ -105,7 +108,7 @@ pub unsafe fn mem_pool_set_attribute(
 ///
 /// # Safety
 ///
-/// - `pool` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
 /// - `value` must point to aligned, writable storage of the attribute's type: a `u64` for amounts
 ///   of memory, a `c_int` or a C enum for the rest.
 #[doc(alias("cuMemPoolGetAttribute"))]
@@ -131,7 +134,7 @@ pub unsafe fn mem_pool_get_attribute(
 ///
 /// # Safety
 ///
-/// - `pool` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
 /// - Nothing may rely on access that the call takes away.
 #[doc(alias("cuMemPoolSetAccess"))]
 #[inline]
@@ -156,7 +159,7 @@ pub unsafe fn mem_pool_set_access(
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 #[doc(alias("cuMemPoolGetAccess"))]
 #[inline]
 pub unsafe fn mem_pool_get_access(
@@ -206,7 +209,8 @@ pub unsafe fn mem_pool_create(pool_props: &sys::CUmemPoolProps) -> Result<sys::C
 ///
 /// # Safety
 ///
-/// - `pool` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `pool` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cuMemPoolDestroy"))]
 #[inline]
 pub unsafe fn mem_pool_destroy(pool: sys::CUmemoryPool) -> Result<()> {
@@ -270,7 +274,7 @@ pub fn mem_get_mem_pool(
 ///
 /// # Safety
 ///
-/// - `pool` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
 #[doc(alias("cuMemSetMemPool"))]
 #[inline]
 pub unsafe fn mem_set_mem_pool(
@@ -294,8 +298,9 @@ pub unsafe fn mem_set_mem_pool(
 ///
 /// # Safety
 ///
-/// - `pool` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuMemAllocFromPoolAsync"))]
 #[inline]
 pub unsafe fn mem_alloc_from_pool_async(
@@ -322,7 +327,7 @@ pub unsafe fn mem_alloc_from_pool_async(
 ///
 /// - `handle_out` must point to writable storage for the requested kind of handle: a `c_int` for a
 ///   file descriptor, a `HANDLE` on Windows, or a `CUmemFabricHandle`.
-/// - `pool` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
 #[doc(alias("cuMemPoolExportToShareableHandle"))]
 #[inline]
 pub unsafe fn mem_pool_export_to_shareable_handle(
@@ -396,7 +401,7 @@ pub unsafe fn mem_pool_export_pointer(
 ///
 /// # Safety
 ///
-/// - `pool` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
 /// - The token must be an unaltered export from this pool, of memory that the exporter does not
 ///   free before this process does.
 #[doc(alias("cuMemPoolImportPointer"))]

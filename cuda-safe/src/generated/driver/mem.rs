@@ -80,7 +80,8 @@ pub fn mem_alloc_pitch(
 ///
 /// # Safety
 ///
-/// - `dptr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `dptr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - All work that uses the memory must have finished, since the call does not always wait for it.
 #[doc(alias("cuMemFree", "cuMemFree_v2"))]
 #[inline]
@@ -136,7 +137,8 @@ pub fn mem_alloc_host(bytesize: usize) -> Result<*mut c_void> {
 ///
 /// # Safety
 ///
-/// - `p` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `p` must be live and the caller's to give up. No other thread may be using it, and nothing may
+///   use it afterwards.
 /// - All work that uses the memory must have finished.
 #[doc(alias("cuMemFreeHost"))]
 #[inline]
@@ -255,7 +257,8 @@ pub unsafe fn device_register_async_notification(
 ///
 /// # Safety
 ///
-/// - `callback` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `callback` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cuDeviceUnregisterAsyncNotification"))]
 #[inline]
 pub unsafe fn device_unregister_async_notification(
@@ -314,7 +317,7 @@ pub fn device_get_pci_bus_id<'a>(pci_bus_id: &'a mut [u8], dev: sys::CUdevice) -
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
 #[doc(alias("cuIpcGetEventHandle"))]
 #[inline]
 pub unsafe fn ipc_get_event_handle(event: sys::CUevent) -> Result<sys::CUipcEventHandle> {
@@ -398,7 +401,8 @@ pub unsafe fn ipc_open_mem_handle(
 ///
 /// # Safety
 ///
-/// - `dptr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `dptr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - All work that uses the mapping must have finished.
 #[doc(alias("cuIpcCloseMemHandle"))]
 #[inline]
@@ -494,10 +498,10 @@ pub unsafe fn memcpy(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `dst_context` must be a live handle, or a special value that this call accepts.
+/// - `dst_context` must be a live handle.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `src_context` must be a live handle, or a special value that this call accepts.
+/// - `src_context` must be a live handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access. That can be after the call returns.
 #[doc(alias("cuMemcpyPeer"))]
@@ -604,7 +608,7 @@ pub unsafe fn memcpy_dtod(
 ///
 /// # Safety
 ///
-/// - `dst_array` must be a live handle, or a special value that this call accepts.
+/// - `dst_array` must be a live handle.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
@@ -634,7 +638,7 @@ pub unsafe fn memcpy_dtoa(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `src_array` must be a live handle, or a special value that this call accepts.
+/// - `src_array` must be a live handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access. That can be after the call returns.
 #[doc(alias("cuMemcpyAtoD", "cuMemcpyAtoD_v2"))]
@@ -660,7 +664,7 @@ pub unsafe fn memcpy_atod(
 ///
 /// # Safety
 ///
-/// - `dst_array` must be a live handle, or a special value that this call accepts.
+/// - `dst_array` must be a live handle.
 /// - The range of the array must be in bounds, and until the copy finishes it must stay allocated
 ///   and free of conflicting access. That can be after the call returns.
 #[doc(alias("cuMemcpyHtoA", "cuMemcpyHtoA_v2"))]
@@ -688,7 +692,7 @@ pub unsafe fn memcpy_htoa(
 ///
 /// # Safety
 ///
-/// - `src_array` must be a live handle, or a special value that this call accepts.
+/// - `src_array` must be a live handle.
 /// - The range of the array must be in bounds and initialised, and nothing may write to it during
 ///   the copy.
 #[doc(alias("cuMemcpyAtoH", "cuMemcpyAtoH_v2"))]
@@ -716,8 +720,8 @@ pub unsafe fn memcpy_atoh(
 ///
 /// # Safety
 ///
-/// - `dst_array` must be a live handle, or a special value that this call accepts.
-/// - `src_array` must be a live handle, or a special value that this call accepts.
+/// - `dst_array` must be a live handle.
+/// - `src_array` must be a live handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access. That can be after the call returns.
 #[doc(alias("cuMemcpyAtoA", "cuMemcpyAtoA_v2"))]
@@ -843,7 +847,8 @@ pub unsafe fn memcpy_3d_peer(copy: &sys::CUDA_MEMCPY3D_PEER) -> Result<()> {
 ///   conflicting use meanwhile.
 /// - `src` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access.
 #[doc(alias("cuMemcpyAsync"))]
@@ -871,11 +876,12 @@ pub unsafe fn memcpy_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `dst_context` must be a live handle, or a special value that this call accepts.
+/// - `dst_context` must be a live handle.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `src_context` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `src_context` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access.
 #[doc(alias("cuMemcpyPeerAsync"))]
@@ -910,7 +916,8 @@ pub unsafe fn memcpy_peer_async(
 /// - `src_host` must be valid for the whole access, and its memory must be neither freed nor used
 ///   in a conflicting way until the stream has finished the work, or under capture until the graph
 ///   has run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The host memory must be readable for the whole byte count and stay unchanged until the copy
 ///   finishes. The device range must be in bounds, allocated and free of conflicting access for as
 ///   long.
@@ -942,7 +949,8 @@ pub unsafe fn memcpy_htod_async(
 ///   has run for the last time.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The host memory must be writable for the whole byte count and stay untouched until the copy
 ///   finishes. The device range must be in bounds, allocated and free of conflicting access for as
 ///   long.
@@ -973,7 +981,8 @@ pub unsafe fn memcpy_dtoh_async(
 ///   conflicting use meanwhile.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access.
 #[doc(alias("cuMemcpyDtoDAsync", "cuMemcpyDtoDAsync_v2"))]
@@ -999,11 +1008,12 @@ pub unsafe fn memcpy_dtod_async(
 ///
 /// # Safety
 ///
-/// - `dst_array` must be a live handle, or a special value that this call accepts.
+/// - `dst_array` must be a live handle.
 /// - `src_host` must be valid for the whole access, and its memory must be neither freed nor used
 ///   in a conflicting way until the stream has finished the work, or under capture until the graph
 ///   has run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The host memory must be readable for the whole byte count and stay unchanged until the copy
 ///   finishes. The range of the array must be in bounds, allocated and free of conflicting access
 ///   for as long.
@@ -1036,8 +1046,9 @@ pub unsafe fn memcpy_htoa_async(
 /// - `dst_host` must be valid for the whole access, and its memory must be neither freed nor used
 ///   in a conflicting way until the stream has finished the work, or under capture until the graph
 ///   has run for the last time.
-/// - `src_array` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `src_array` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The host memory must be writable for the whole byte count and stay untouched until the copy
 ///   finishes. The range of the array must be in bounds, allocated and free of conflicting access
 ///   for as long.
@@ -1069,7 +1080,8 @@ pub unsafe fn memcpy_atoh_async(
 ///
 /// - `copy` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both regions, with their offsets and pitches, must be in bounds and must not overlap, and
 ///   until the copy finishes they must stay allocated and free of conflicting access.
 #[doc(alias("cuMemcpy2DAsync", "cuMemcpy2DAsync_v2"))]
@@ -1092,7 +1104,8 @@ pub unsafe fn memcpy_2d_async(copy: &sys::CUDA_MEMCPY2D, stream: sys::CUstream) 
 ///
 /// - `copy` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both regions, with their offsets and pitches, must be in bounds and must not overlap, and
 ///   until the copy finishes they must stay allocated and free of conflicting access.
 #[doc(alias("cuMemcpy3DAsync", "cuMemcpy3DAsync_v2"))]
@@ -1116,7 +1129,8 @@ pub unsafe fn memcpy_3d_async(copy: &sys::CUDA_MEMCPY3D, stream: sys::CUstream) 
 ///
 /// - `copy` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both regions, with their offsets and pitches, must be in bounds and must not overlap, and
 ///   until the copy finishes they must stay allocated and free of conflicting access.
 #[doc(alias("cuMemcpy3DPeerAsync"))]
@@ -1148,7 +1162,8 @@ pub unsafe fn memcpy_3d_peer_async(
 ///   as long as it keeps them.
 /// - `srcs` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every source and destination must be in bounds, no copy may touch what another in the batch
 ///   writes, and until the batch finishes the memory must stay allocated and free of conflicting
 ///   access. The attribute indices must start at zero, rise strictly and stay below the number of
@@ -1198,7 +1213,8 @@ pub unsafe fn memcpy_batch_async(
 ///
 /// - `op_list` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every source and destination must be in bounds, no copy may touch what another in the batch
 ///   writes, and until the batch finishes the memory must stay allocated and free of conflicting
 ///   access. Unless the access order is stream order, the source must be ready when the call is
@@ -1232,7 +1248,8 @@ pub unsafe fn memcpy_3d_batch_async(
 ///   conflicting use meanwhile.
 /// - `src` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access. Unless the access order is stream order, the source
 ///   must be ready when the call is made.
@@ -1265,7 +1282,8 @@ pub unsafe fn memcpy_with_attributes_async(
 ///
 /// - `op` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both regions, with their offsets and pitches, must be in bounds and must not overlap, and
 ///   until the copy finishes they must stay allocated and free of conflicting access. Unless the
 ///   access order is stream order, the source must be ready when the call is made.
@@ -1447,7 +1465,8 @@ pub unsafe fn memset_d2d32(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The range must be in bounds, and until the fill finishes it must stay allocated and free of
 ///   other access.
 #[doc(alias("cuMemsetD8Async"))]
@@ -1475,7 +1494,8 @@ pub unsafe fn memset_d8_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The range must be in bounds and aligned to 2 bytes, and until the fill finishes it must stay
 ///   allocated and free of other access.
 #[doc(alias("cuMemsetD16Async"))]
@@ -1503,7 +1523,8 @@ pub unsafe fn memset_d16_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The range must be in bounds and aligned to 4 bytes, and until the fill finishes it must stay
 ///   allocated and free of other access.
 #[doc(alias("cuMemsetD32Async"))]
@@ -1532,7 +1553,8 @@ pub unsafe fn memset_d32_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every row must be in bounds, and until the fill finishes it must stay allocated and free of
 ///   other access.
 #[doc(alias("cuMemsetD2D8Async"))]
@@ -1566,7 +1588,8 @@ pub unsafe fn memset_d2d8_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every row must be in bounds and aligned to 2 bytes, and until the fill finishes it must stay
 ///   allocated and free of other access.
 #[doc(alias("cuMemsetD2D16Async"))]
@@ -1600,7 +1623,8 @@ pub unsafe fn memset_d2d16_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every row must be in bounds and aligned to 4 bytes, and until the fill finishes it must stay
 ///   allocated and free of other access.
 #[doc(alias("cuMemsetD2D32Async"))]
@@ -1647,7 +1671,7 @@ pub fn array_create(allocate_array: &sys::CUDA_ARRAY_DESCRIPTOR) -> Result<sys::
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cuArrayGetDescriptor", "cuArrayGetDescriptor_v2"))]
 #[inline]
 pub unsafe fn array_get_descriptor(array: sys::CUarray) -> Result<sys::CUDA_ARRAY_DESCRIPTOR> {
@@ -1668,7 +1692,7 @@ pub unsafe fn array_get_descriptor(array: sys::CUarray) -> Result<sys::CUDA_ARRA
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cuArrayGetSparseProperties"))]
 #[inline]
 pub unsafe fn array_get_sparse_properties(
@@ -1691,7 +1715,7 @@ pub unsafe fn array_get_sparse_properties(
 ///
 /// # Safety
 ///
-/// - `mipmap` must be a live handle, or a special value that this call accepts.
+/// - `mipmap` must be a live handle.
 #[doc(alias("cuMipmappedArrayGetSparseProperties"))]
 #[inline]
 pub unsafe fn mipmapped_array_get_sparse_properties(
@@ -1716,7 +1740,7 @@ pub unsafe fn mipmapped_array_get_sparse_properties(
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cuArrayGetMemoryRequirements"))]
 #[inline]
 pub unsafe fn array_get_memory_requirements(
@@ -1742,7 +1766,7 @@ pub unsafe fn array_get_memory_requirements(
 ///
 /// # Safety
 ///
-/// - `mipmap` must be a live handle, or a special value that this call accepts.
+/// - `mipmap` must be a live handle.
 #[doc(alias("cuMipmappedArrayGetMemoryRequirements"))]
 #[inline]
 pub unsafe fn mipmapped_array_get_memory_requirements(
@@ -1767,7 +1791,7 @@ pub unsafe fn mipmapped_array_get_memory_requirements(
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cuArrayGetPlane"))]
 #[inline]
 pub unsafe fn array_get_plane(array: sys::CUarray, plane_idx: c_uint) -> Result<sys::CUarray> {
@@ -1787,7 +1811,8 @@ pub unsafe fn array_get_plane(array: sys::CUarray, plane_idx: c_uint) -> Result<
 ///
 /// # Safety
 ///
-/// - `array` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `array` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - No unfinished work, texture or surface may still use the array.
 #[doc(alias("cuArrayDestroy"))]
 #[inline]
@@ -1824,7 +1849,7 @@ pub fn array_3d_create(allocate_array: &sys::CUDA_ARRAY3D_DESCRIPTOR) -> Result<
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cuArray3DGetDescriptor", "cuArray3DGetDescriptor_v2"))]
 #[inline]
 pub unsafe fn array_3d_get_descriptor(array: sys::CUarray) -> Result<sys::CUDA_ARRAY3D_DESCRIPTOR> {
@@ -1867,7 +1892,7 @@ pub fn mipmapped_array_create(
 ///
 /// # Safety
 ///
-/// - `mipmapped_array` must be a live handle, or a special value that this call accepts.
+/// - `mipmapped_array` must be a live handle.
 #[doc(alias("cuMipmappedArrayGetLevel"))]
 #[inline]
 pub unsafe fn mipmapped_array_get_level(
@@ -1893,7 +1918,8 @@ pub unsafe fn mipmapped_array_get_level(
 ///
 /// # Safety
 ///
-/// - `mipmapped_array` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `mipmapped_array` must be live and the caller's to give up. No other thread may be using it,
+///   and nothing may use it afterwards.
 /// - No unfinished work, texture or surface may still use the array, and its levels must not be
 ///   used again.
 #[doc(alias("cuMipmappedArrayDestroy"))]
@@ -1950,7 +1976,8 @@ pub unsafe fn mem_get_handle_for_address_range(
 ///
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source must be a valid compressed stream of the stated length, each destination must hold
 ///   all that it expands to, and these and the size outputs must stay allocated and free of
 ///   conflicting access until the batch finishes.

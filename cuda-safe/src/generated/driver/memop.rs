@@ -14,7 +14,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `addr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - `addr` must be the aligned device address of 4 bytes, not in managed memory, that stay
@@ -43,7 +44,8 @@ pub unsafe fn stream_wait_value32(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `addr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - `addr` must be the aligned device address of 8 bytes, not in managed memory, that stay
@@ -72,7 +74,8 @@ pub unsafe fn stream_wait_value64(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `addr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - `addr` must be the aligned device address of 4 bytes, not in managed memory, that may be
@@ -101,7 +104,8 @@ pub unsafe fn stream_write_value32(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `addr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - `addr` must be the aligned device address of 8 bytes, not in managed memory, that may be
@@ -130,7 +134,8 @@ pub unsafe fn stream_write_value64(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `param_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - Each operation must have the union member for its type initialised, and its address must stay

@@ -117,7 +117,8 @@ pub unsafe fn module_load_fat_binary(fat_cubin: *const c_void) -> Result<sys::CU
 ///
 /// # Safety
 ///
-/// - `hmod` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `hmod` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - None of the module's functions may be running, and its functions and globals must not be used
 ///   again.
 #[doc(alias("cuModuleUnload"))]
@@ -156,7 +157,7 @@ pub fn module_get_loading_mode() -> Result<sys::CUmoduleLoadingMode> {
 ///
 /// # Safety
 ///
-/// - `hmod` must be a live handle, or a special value that this call accepts.
+/// - `hmod` must be a live handle.
 #[doc(alias("cuModuleGetFunction"))]
 #[inline]
 pub unsafe fn module_get_function(hmod: sys::CUmodule, name: &CStr) -> Result<sys::CUfunction> {
@@ -177,7 +178,7 @@ pub unsafe fn module_get_function(hmod: sys::CUmodule, name: &CStr) -> Result<sy
 ///
 /// # Safety
 ///
-/// - `mod_` must be a live handle, or a special value that this call accepts.
+/// - `mod_` must be a live handle.
 #[doc(alias("cuModuleGetFunctionCount"))]
 #[inline]
 pub unsafe fn module_get_function_count(mod_: sys::CUmodule) -> Result<c_uint> {
@@ -198,7 +199,7 @@ pub unsafe fn module_get_function_count(mod_: sys::CUmodule) -> Result<c_uint> {
 ///
 /// # Safety
 ///
-/// - `mod_` must be a live handle, or a special value that this call accepts.
+/// - `mod_` must be a live handle.
 #[doc(alias("cuModuleEnumerateFunctions"))]
 #[inline]
 pub unsafe fn module_enumerate_functions(
@@ -226,7 +227,7 @@ pub unsafe fn module_enumerate_functions(
 ///
 /// # Safety
 ///
-/// - `hmod` must be a live handle, or a special value that this call accepts.
+/// - `hmod` must be a live handle.
 #[doc(alias("cuModuleGetGlobal", "cuModuleGetGlobal_v2"))]
 #[inline]
 pub unsafe fn module_get_global(
@@ -283,9 +284,10 @@ pub unsafe fn link_create(
 ///
 /// # Safety
 ///
-/// - `state` must be a live handle, or a special value that this call accepts.
+/// - `state` must be a live handle.
 /// - `option_values` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use `state` during the call.
 /// - The data must be a complete, well-formed input of the stated type, with a final NUL if it is
 ///   PTX, and each option value must have the type that its option calls for. `name` must stay
 ///   valid and unchanged until the link has been completed.
@@ -329,9 +331,10 @@ pub unsafe fn link_add_data(
 ///
 /// # Safety
 ///
-/// - `state` must be a live handle, or a special value that this call accepts.
+/// - `state` must be a live handle.
 /// - `option_values` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use `state` during the call.
 /// - The file must hold a complete, well-formed input of the stated type, and each option value
 ///   must have the type that its option calls for. `path` must stay valid and unchanged until the
 ///   link has been completed.
@@ -371,7 +374,8 @@ pub unsafe fn link_add_file(
 ///
 /// # Safety
 ///
-/// - `state` must be a live handle, or a special value that this call accepts.
+/// - `state` must be a live handle.
+/// - No other thread may use `state` during the call.
 #[doc(alias("cuLinkComplete"))]
 #[inline]
 pub unsafe fn link_complete(state: sys::CUlinkState) -> Result<(*mut c_void, usize)> {
@@ -392,7 +396,8 @@ pub unsafe fn link_complete(state: sys::CUlinkState) -> Result<(*mut c_void, usi
 ///
 /// # Safety
 ///
-/// - `state` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `state` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cuLinkDestroy"))]
 #[inline]
 pub unsafe fn link_destroy(state: sys::CUlinkState) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `hmod` must be a live handle, or a special value that this call accepts.
+/// - `hmod` must be a live handle.
 #[doc(alias("cuModuleGetTexRef"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -36,7 +36,7 @@ pub unsafe fn module_get_tex_ref(hmod: sys::CUmodule, name: &CStr) -> Result<sys
 ///
 /// # Safety
 ///
-/// - `hmod` must be a live handle, or a special value that this call accepts.
+/// - `hmod` must be a live handle.
 #[doc(alias("cuModuleGetSurfRef"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]

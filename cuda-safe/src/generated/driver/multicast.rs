@@ -33,7 +33,7 @@ pub fn multicast_create(
 ///
 /// # Safety
 ///
-/// - `mc_handle` must be a live handle, or a special value that this call accepts.
+/// - `mc_handle` must be a live handle.
 #[doc(alias("cuMulticastAddDevice"))]
 #[inline]
 pub unsafe fn multicast_add_device(
@@ -56,8 +56,8 @@ pub unsafe fn multicast_add_device(
 ///
 /// # Safety
 ///
-/// - `mc_handle` must be a live handle, or a special value that this call accepts.
-/// - `mem_handle` must be a live handle, or a special value that this call accepts.
+/// - `mc_handle` must be a live handle.
+/// - `mem_handle` must be a live handle.
 /// - The range must fit in both the allocation and the multicast object, and the caller must allow
 ///   for writes to the memory through that object.
 #[doc(alias("cuMulticastBindMem"))]
@@ -88,8 +88,8 @@ pub unsafe fn multicast_bind_mem(
 ///
 /// # Safety
 ///
-/// - `mc_handle` must be a live handle, or a special value that this call accepts.
-/// - `mem_handle` must be a live handle, or a special value that this call accepts.
+/// - `mc_handle` must be a live handle.
+/// - `mem_handle` must be a live handle.
 /// - The range must fit in both the allocation and the multicast object, and the caller must allow
 ///   for writes to the memory through that object.
 #[doc(alias("cuMulticastBindMem_v2"))]
@@ -121,7 +121,7 @@ pub unsafe fn multicast_bind_mem_v2(
 ///
 /// # Safety
 ///
-/// - `mc_handle` must be a live handle, or a special value that this call accepts.
+/// - `mc_handle` must be a live handle.
 /// - `memptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - The range must fit in both the allocation and the multicast object, and the caller must allow
@@ -151,7 +151,7 @@ pub unsafe fn multicast_bind_addr(
 ///
 /// # Safety
 ///
-/// - `mc_handle` must be a live handle, or a special value that this call accepts.
+/// - `mc_handle` must be a live handle.
 /// - `memptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - The range must fit in both the allocation and the multicast object, and the caller must allow
@@ -181,7 +181,7 @@ pub unsafe fn multicast_bind_addr_v2(
 ///
 /// # Safety
 ///
-/// - `mc_handle` must be a live handle, or a special value that this call accepts.
+/// - `mc_handle` must be a live handle.
 /// - The offset and size must be exactly those of an earlier bind, and no unfinished or later work
 ///   may rely on that binding.
 #[doc(alias("cuMulticastUnbind"))]

@@ -14,7 +14,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `func` must be a live handle, or a special value that this call accepts.
+/// - `func` must be a live handle, or a live `CUkernel` cast to its type.
 #[doc(alias("cuOccupancyMaxActiveBlocksPerMultiprocessor"))]
 #[inline]
 pub unsafe fn occupancy_max_active_blocks_per_multiprocessor(
@@ -46,7 +46,7 @@ pub unsafe fn occupancy_max_active_blocks_per_multiprocessor(
 ///
 /// # Safety
 ///
-/// - `func` must be a live handle, or a special value that this call accepts.
+/// - `func` must be a live handle, or a live `CUkernel` cast to its type.
 #[doc(alias("cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"))]
 #[inline]
 pub unsafe fn occupancy_max_active_blocks_per_multiprocessor_with_flags(
@@ -82,7 +82,7 @@ pub unsafe fn occupancy_max_active_blocks_per_multiprocessor_with_flags(
 ///
 /// # Safety
 ///
-/// - `func` must be a live handle, or a special value that this call accepts.
+/// - `func` must be a live handle, or a live `CUkernel` cast to its type.
 /// - `block_size_to_dynamic_smem_size` must be sound to call with the arguments that CUDA gives it,
 ///   on any thread, for as long as CUDA keeps it, and must not unwind.
 #[doc(alias("cuOccupancyMaxPotentialBlockSize"))]
@@ -123,7 +123,7 @@ pub unsafe fn occupancy_max_potential_block_size(
 ///
 /// # Safety
 ///
-/// - `func` must be a live handle, or a special value that this call accepts.
+/// - `func` must be a live handle, or a live `CUkernel` cast to its type.
 /// - `block_size_to_dynamic_smem_size` must be sound to call with the arguments that CUDA gives it,
 ///   on any thread, for as long as CUDA keeps it, and must not unwind.
 #[doc(alias("cuOccupancyMaxPotentialBlockSizeWithFlags"))]
@@ -164,7 +164,7 @@ pub unsafe fn occupancy_max_potential_block_size_with_flags(
 ///
 /// # Safety
 ///
-/// - `func` must be a live handle, or a special value that this call accepts.
+/// - `func` must be a live handle, or a live `CUkernel` cast to its type.
 #[doc(alias("cuOccupancyAvailableDynamicSMemPerBlock"))]
 #[inline]
 pub unsafe fn occupancy_available_dynamic_smem_per_block(
@@ -196,7 +196,7 @@ pub unsafe fn occupancy_available_dynamic_smem_per_block(
 ///
 /// # Safety
 ///
-/// - `func` must be a live handle, or a special value that this call accepts.
+/// - `func` must be a live handle, or a live `CUkernel` cast to its type.
 /// - `config` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 #[doc(alias("cuOccupancyMaxPotentialClusterSize"))]
@@ -224,7 +224,7 @@ pub unsafe fn occupancy_max_potential_cluster_size(
 ///
 /// # Safety
 ///
-/// - `func` must be a live handle, or a special value that this call accepts.
+/// - `func` must be a live handle, or a live `CUkernel` cast to its type.
 /// - `config` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 #[doc(alias("cuOccupancyMaxActiveClusters"))]

@@ -31,7 +31,7 @@ pub fn device_can_access_peer(dev: sys::CUdevice, peer_dev: sys::CUdevice) -> Re
 ///
 /// # Safety
 ///
-/// - `peer_context` must be a live handle, or a special value that this call accepts.
+/// - `peer_context` must be a live handle.
 #[doc(alias("cuCtxEnablePeerAccess"))]
 #[inline]
 pub unsafe fn ctx_enable_peer_access(peer_context: sys::CUcontext) -> Result<()> {
@@ -51,7 +51,7 @@ pub unsafe fn ctx_enable_peer_access(peer_context: sys::CUcontext) -> Result<()>
 ///
 /// # Safety
 ///
-/// - `peer_context` must be a live handle, or a special value that this call accepts.
+/// - `peer_context` must be a live handle.
 /// - No queued or later work of the current context may rely on reaching the peer's memory.
 #[doc(alias("cuCtxDisablePeerAccess"))]
 #[inline]

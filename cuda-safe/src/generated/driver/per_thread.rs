@@ -45,10 +45,10 @@ pub unsafe fn memcpy(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `dst_context` must be a live handle, or a special value that this call accepts.
+/// - `dst_context` must be a live handle.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `src_context` must be a live handle, or a special value that this call accepts.
+/// - `src_context` must be a live handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access. That can be after the call returns.
 #[doc(alias("cuMemcpyPeer", "cuMemcpyPeer_ptds"))]
@@ -155,7 +155,7 @@ pub unsafe fn memcpy_dtod(
 ///
 /// # Safety
 ///
-/// - `dst_array` must be a live handle, or a special value that this call accepts.
+/// - `dst_array` must be a live handle.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
@@ -187,7 +187,7 @@ pub unsafe fn memcpy_dtoa(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `src_array` must be a live handle, or a special value that this call accepts.
+/// - `src_array` must be a live handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access. That can be after the call returns.
 #[doc(alias("cuMemcpyAtoD", "cuMemcpyAtoD_v2_ptds"))]
@@ -215,7 +215,7 @@ pub unsafe fn memcpy_atod(
 ///
 /// # Safety
 ///
-/// - `dst_array` must be a live handle, or a special value that this call accepts.
+/// - `dst_array` must be a live handle.
 /// - The range of the array must be in bounds, and until the copy finishes it must stay allocated
 ///   and free of conflicting access. That can be after the call returns.
 #[doc(alias("cuMemcpyHtoA", "cuMemcpyHtoA_v2_ptds"))]
@@ -248,7 +248,7 @@ pub unsafe fn memcpy_htoa(
 ///
 /// # Safety
 ///
-/// - `src_array` must be a live handle, or a special value that this call accepts.
+/// - `src_array` must be a live handle.
 /// - The range of the array must be in bounds and initialised, and nothing may write to it during
 ///   the copy.
 #[doc(alias("cuMemcpyAtoH", "cuMemcpyAtoH_v2_ptds"))]
@@ -281,8 +281,8 @@ pub unsafe fn memcpy_atoh(
 ///
 /// # Safety
 ///
-/// - `dst_array` must be a live handle, or a special value that this call accepts.
-/// - `src_array` must be a live handle, or a special value that this call accepts.
+/// - `dst_array` must be a live handle.
+/// - `src_array` must be a live handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access. That can be after the call returns.
 #[doc(alias("cuMemcpyAtoA", "cuMemcpyAtoA_v2_ptds"))]
@@ -408,7 +408,8 @@ pub unsafe fn memcpy_3d_peer(copy: &sys::CUDA_MEMCPY3D_PEER) -> Result<()> {
 ///   conflicting use meanwhile.
 /// - `src` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access.
 #[doc(alias("cuMemcpyAsync", "cuMemcpyAsync_ptsz"))]
@@ -436,11 +437,12 @@ pub unsafe fn memcpy_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `dst_context` must be a live handle, or a special value that this call accepts.
+/// - `dst_context` must be a live handle.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `src_context` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `src_context` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access.
 #[doc(alias("cuMemcpyPeerAsync", "cuMemcpyPeerAsync_ptsz"))]
@@ -482,7 +484,8 @@ pub unsafe fn memcpy_peer_async(
 /// - `src_host` must be valid for the whole access, and its memory must be neither freed nor used
 ///   in a conflicting way until the stream has finished the work, or under capture until the graph
 ///   has run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The host memory must be readable for the whole byte count and stay unchanged until the copy
 ///   finishes. The device range must be in bounds, allocated and free of conflicting access for as
 ///   long.
@@ -516,7 +519,8 @@ pub unsafe fn memcpy_htod_async(
 ///   has run for the last time.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The host memory must be writable for the whole byte count and stay untouched until the copy
 ///   finishes. The device range must be in bounds, allocated and free of conflicting access for as
 ///   long.
@@ -549,7 +553,8 @@ pub unsafe fn memcpy_dtoh_async(
 ///   conflicting use meanwhile.
 /// - `src_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access.
 #[doc(alias("cuMemcpyDtoDAsync", "cuMemcpyDtoDAsync_v2_ptsz"))]
@@ -577,11 +582,12 @@ pub unsafe fn memcpy_dtod_async(
 ///
 /// # Safety
 ///
-/// - `dst_array` must be a live handle, or a special value that this call accepts.
+/// - `dst_array` must be a live handle.
 /// - `src_host` must be valid for the whole access, and its memory must be neither freed nor used
 ///   in a conflicting way until the stream has finished the work, or under capture until the graph
 ///   has run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The host memory must be readable for the whole byte count and stay unchanged until the copy
 ///   finishes. The range of the array must be in bounds, allocated and free of conflicting access
 ///   for as long.
@@ -614,8 +620,9 @@ pub unsafe fn memcpy_htoa_async(
 /// - `dst_host` must be valid for the whole access, and its memory must be neither freed nor used
 ///   in a conflicting way until the stream has finished the work, or under capture until the graph
 ///   has run for the last time.
-/// - `src_array` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `src_array` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The host memory must be writable for the whole byte count and stay untouched until the copy
 ///   finishes. The range of the array must be in bounds, allocated and free of conflicting access
 ///   for as long.
@@ -647,7 +654,8 @@ pub unsafe fn memcpy_atoh_async(
 ///
 /// - `copy` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both regions, with their offsets and pitches, must be in bounds and must not overlap, and
 ///   until the copy finishes they must stay allocated and free of conflicting access.
 #[doc(alias("cuMemcpy2DAsync", "cuMemcpy2DAsync_v2_ptsz"))]
@@ -670,7 +678,8 @@ pub unsafe fn memcpy_2d_async(copy: &sys::CUDA_MEMCPY2D, stream: sys::CUstream) 
 ///
 /// - `copy` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both regions, with their offsets and pitches, must be in bounds and must not overlap, and
 ///   until the copy finishes they must stay allocated and free of conflicting access.
 #[doc(alias("cuMemcpy3DAsync", "cuMemcpy3DAsync_v2_ptsz"))]
@@ -694,7 +703,8 @@ pub unsafe fn memcpy_3d_async(copy: &sys::CUDA_MEMCPY3D, stream: sys::CUstream) 
 ///
 /// - `copy` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both regions, with their offsets and pitches, must be in bounds and must not overlap, and
 ///   until the copy finishes they must stay allocated and free of conflicting access.
 #[doc(alias("cuMemcpy3DPeerAsync", "cuMemcpy3DPeerAsync_ptsz"))]
@@ -726,7 +736,8 @@ pub unsafe fn memcpy_3d_peer_async(
 ///   as long as it keeps them.
 /// - `srcs` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every source and destination must be in bounds, no copy may touch what another in the batch
 ///   writes, and until the batch finishes the memory must stay allocated and free of conflicting
 ///   access. The attribute indices must start at zero, rise strictly and stay below the number of
@@ -776,7 +787,8 @@ pub unsafe fn memcpy_batch_async(
 ///
 /// - `op_list` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every source and destination must be in bounds, no copy may touch what another in the batch
 ///   writes, and until the batch finishes the memory must stay allocated and free of conflicting
 ///   access. Unless the access order is stream order, the source must be ready when the call is
@@ -810,7 +822,8 @@ pub unsafe fn memcpy_3d_batch_async(
 ///   conflicting use meanwhile.
 /// - `src` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both ranges must be in bounds and must not overlap, and until the copy finishes they must stay
 ///   allocated and free of conflicting access. Unless the access order is stream order, the source
 ///   must be ready when the call is made.
@@ -849,7 +862,8 @@ pub unsafe fn memcpy_with_attributes_async(
 ///
 /// - `op` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Both regions, with their offsets and pitches, must be in bounds and must not overlap, and
 ///   until the copy finishes they must stay allocated and free of conflicting access. Unless the
 ///   access order is stream order, the source must be ready when the call is made.
@@ -1035,7 +1049,8 @@ pub unsafe fn memset_d2d32(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The range must be in bounds, and until the fill finishes it must stay allocated and free of
 ///   other access.
 #[doc(alias("cuMemsetD8Async", "cuMemsetD8Async_ptsz"))]
@@ -1063,7 +1078,8 @@ pub unsafe fn memset_d8_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The range must be in bounds and aligned to 2 bytes, and until the fill finishes it must stay
 ///   allocated and free of other access.
 #[doc(alias("cuMemsetD16Async", "cuMemsetD16Async_ptsz"))]
@@ -1091,7 +1107,8 @@ pub unsafe fn memset_d16_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The range must be in bounds and aligned to 4 bytes, and until the fill finishes it must stay
 ///   allocated and free of other access.
 #[doc(alias("cuMemsetD32Async", "cuMemsetD32Async_ptsz"))]
@@ -1120,7 +1137,8 @@ pub unsafe fn memset_d32_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every row must be in bounds, and until the fill finishes it must stay allocated and free of
 ///   other access.
 #[doc(alias("cuMemsetD2D8Async", "cuMemsetD2D8Async_ptsz"))]
@@ -1154,7 +1172,8 @@ pub unsafe fn memset_d2d8_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every row must be in bounds and aligned to 2 bytes, and until the fill finishes it must stay
 ///   allocated and free of other access.
 #[doc(alias("cuMemsetD2D16Async", "cuMemsetD2D16Async_ptsz"))]
@@ -1188,7 +1207,8 @@ pub unsafe fn memset_d2d16_async(
 ///
 /// - `dst_device` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every row must be in bounds and aligned to 4 bytes, and until the fill finishes it must stay
 ///   allocated and free of other access.
 #[doc(alias("cuMemsetD2D32Async", "cuMemsetD2D32Async_ptsz"))]
@@ -1222,7 +1242,8 @@ pub unsafe fn memset_d2d32_async(
 ///
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source must be a valid compressed stream of the stated length, each destination must hold
 ///   all that it expands to, and these and the size outputs must stay allocated and free of
 ///   conflicting access until the batch finishes.
@@ -1259,7 +1280,8 @@ pub unsafe fn mem_batch_decompress_async(
 ///
 /// - `map_info_list` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each region must lie within its array and its backing allocation, and no work may use a region
 ///   after it is unmapped.
 #[doc(alias("cuMemMapArrayAsync", "cuMemMapArrayAsync_ptsz"))]
@@ -1287,8 +1309,10 @@ pub unsafe fn mem_map_array_async(
 ///
 /// # Safety
 ///
-/// - `dptr` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `dptr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every use of the memory, on any stream or on the host, must be ordered before this point in
 ///   the stream.
 #[doc(alias("cuMemFreeAsync", "cuMemFreeAsync_ptsz"))]
@@ -1311,7 +1335,8 @@ pub unsafe fn mem_free_async(dptr: sys::CUdeviceptr, stream: sys::CUstream) -> R
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuMemAllocAsync", "cuMemAllocAsync_ptsz"))]
 #[inline]
 pub unsafe fn mem_alloc_async(bytesize: usize, stream: sys::CUstream) -> Result<sys::CUdeviceptr> {
@@ -1332,8 +1357,9 @@ pub unsafe fn mem_alloc_async(bytesize: usize, stream: sys::CUstream) -> Result<
 ///
 /// # Safety
 ///
-/// - `pool` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `pool` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuMemAllocFromPoolAsync", "cuMemAllocFromPoolAsync_ptsz"))]
 #[inline]
 pub unsafe fn mem_alloc_from_pool_async(
@@ -1362,7 +1388,8 @@ pub unsafe fn mem_alloc_from_pool_async(
 ///
 /// - `op_list` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every source and destination must be in bounds, no copy may touch what another in the batch
 ///   writes, and until the batch finishes the memory must stay allocated and free of conflicting
 ///   access. Every logical endpoint must have been reported ready.
@@ -1393,7 +1420,8 @@ pub unsafe fn fabric_cpy_batch_async(
 ///
 /// - `dev_ptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The range must be in bounds and stay allocated until the prefetch finishes.
 #[doc(alias("cuMemPrefetchAsync", "cuMemPrefetchAsync_v2_ptsz"))]
 #[inline]
@@ -1426,7 +1454,8 @@ pub unsafe fn mem_prefetch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every range must be in bounds and stay allocated until the batch finishes. The location
 ///   indices must start at zero, rise strictly and stay below the number of ranges.
 #[doc(alias("cuMemPrefetchBatchAsync", "cuMemPrefetchBatchAsync_ptsz"))]
@@ -1474,7 +1503,8 @@ pub unsafe fn mem_prefetch_batch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The caller must own every range, nothing may access or prefetch one while the discard runs,
 ///   and afterwards its contents count as uninitialised.
 #[doc(alias("cuMemDiscardBatchAsync", "cuMemDiscardBatchAsync_ptsz"))]
@@ -1514,7 +1544,8 @@ pub unsafe fn mem_discard_batch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The caller must own every range, nothing may access or prefetch one while the discard runs,
 ///   and afterwards its contents count as uninitialised. The location indices must start at zero,
 ///   rise strictly and stay below the number of ranges.
@@ -1562,7 +1593,8 @@ pub unsafe fn mem_discard_and_prefetch_batch_async(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `stream_cig_capture_params` may hold only pointers and handles that are valid for all that
 ///   CUDA does with them, for as long as it keeps them.
 /// - The command list must belong to the context's device and be submitted once, after the capture
@@ -1596,7 +1628,8 @@ pub unsafe fn stream_begin_capture_to_cig(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The stream, and every stream that depends on it, must live until the command list has run.
 #[doc(alias("cuStreamEndCaptureToCig", "cuStreamEndCaptureToCig_ptsz"))]
 #[inline]
@@ -1617,7 +1650,8 @@ pub unsafe fn stream_end_capture_to_cig(stream: sys::CUstream) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetPriority", "cuStreamGetPriority_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_priority(stream: sys::CUstream) -> Result<c_int> {
@@ -1638,7 +1672,8 @@ pub unsafe fn stream_get_priority(stream: sys::CUstream) -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetDevice", "cuStreamGetDevice_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_device(stream: sys::CUstream) -> Result<sys::CUdevice> {
@@ -1659,7 +1694,8 @@ pub unsafe fn stream_get_device(stream: sys::CUstream) -> Result<sys::CUdevice> 
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetFlags", "cuStreamGetFlags_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_flags(stream: sys::CUstream) -> Result<sys::CUstream_flags> {
@@ -1679,7 +1715,8 @@ pub unsafe fn stream_get_flags(stream: sys::CUstream) -> Result<sys::CUstream_fl
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetId", "cuStreamGetId_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_id(stream: sys::CUstream) -> Result<c_ulonglong> {
@@ -1699,7 +1736,8 @@ pub unsafe fn stream_get_id(stream: sys::CUstream) -> Result<c_ulonglong> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetCtx", "cuStreamGetCtx_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_ctx(stream: sys::CUstream) -> Result<sys::CUcontext> {
@@ -1722,7 +1760,8 @@ pub unsafe fn stream_get_ctx(stream: sys::CUstream) -> Result<sys::CUcontext> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetCtx_v2", "cuStreamGetCtx_v2_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_ctx_v2(
@@ -1748,8 +1787,9 @@ pub unsafe fn stream_get_ctx_v2(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `event` must be a live handle.
 #[doc(alias("cuStreamWaitEvent", "cuStreamWaitEvent_ptsz"))]
 #[inline]
 pub unsafe fn stream_wait_event(
@@ -1774,7 +1814,8 @@ pub unsafe fn stream_wait_event(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `callback` must be sound to call with the arguments that CUDA gives it, on any thread, for as
 ///   long as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the callback has run.
@@ -1802,7 +1843,8 @@ pub unsafe fn stream_add_callback(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Recorded work does not run until the graph is launched, so no code may take work queued on
 ///   this stream meanwhile for done. Recorded kernels must not use texture or surface references.
 ///   No thread may wait for the whole context or device until the capture has ended, since that can
@@ -1830,11 +1872,13 @@ pub unsafe fn stream_begin_capture(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `graph` must be a live handle.
 /// - `callback_func` must be sound to call with the arguments that CUDA gives it, on any thread,
 ///   for as long as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the capture has ended.
+/// - No other thread may use `graph` during the call.
 /// - The graph must outlive the capture. Recorded work does not run until the graph is launched, so
 ///   no code may take work queued on this stream meanwhile for done. Recorded kernels must not use
 ///   texture or surface references. The graph gives up its user objects, no other thread may use it
@@ -1875,10 +1919,12 @@ pub unsafe fn stream_begin_recapture_to_graph(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
 /// - The graph must outlive the capture. Recorded work does not run until the graph is launched, so
 ///   no code may take work queued on this stream meanwhile for done. Recorded kernels must not use
 ///   texture or surface references. No other thread may use the graph while work is recorded into
@@ -1922,7 +1968,8 @@ pub unsafe fn stream_begin_capture_to_graph(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamEndCapture", "cuStreamEndCapture_ptsz"))]
 #[inline]
 pub unsafe fn stream_end_capture(stream: sys::CUstream) -> Result<sys::CUgraph> {
@@ -1943,7 +1990,8 @@ pub unsafe fn stream_end_capture(stream: sys::CUstream) -> Result<sys::CUgraph> 
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamIsCapturing", "cuStreamIsCapturing_ptsz"))]
 #[inline]
 pub unsafe fn stream_is_capturing(stream: sys::CUstream) -> Result<sys::CUstreamCaptureStatus> {
@@ -1965,7 +2013,8 @@ pub unsafe fn stream_is_capturing(stream: sys::CUstream) -> Result<sys::CUstream
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - No other thread may use the graph being captured during the call. The arrays handed back
 ///   belong to the driver, and last only until the next call on the stream.
 #[doc(alias("cuStreamGetCaptureInfo", "cuStreamGetCaptureInfo_v3_ptsz"))]
@@ -2007,9 +2056,11 @@ pub unsafe fn stream_get_capture_info(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use the graph of `dependencies` during the call.
 /// - No other thread may use the graph being captured during the call.
 #[doc(alias("cuStreamUpdateCaptureDependencies", "cuStreamUpdateCaptureDependencies_v2_ptsz"))]
 #[inline]
@@ -2047,7 +2098,8 @@ pub unsafe fn stream_update_capture_dependencies(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - From then on, the memory must be accessed only by the streams, and at the times, that `flags`
@@ -2079,7 +2131,8 @@ pub unsafe fn stream_attach_mem_async(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamQuery", "cuStreamQuery_ptsz"))]
 #[inline]
 pub unsafe fn stream_query(stream: sys::CUstream) -> Result<bool> {
@@ -2102,7 +2155,8 @@ pub unsafe fn stream_query(stream: sys::CUstream) -> Result<bool> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamSynchronize", "cuStreamSynchronize_ptsz"))]
 #[inline]
 pub unsafe fn stream_synchronize(stream: sys::CUstream) -> Result<()> {
@@ -2122,8 +2176,10 @@ pub unsafe fn stream_synchronize(stream: sys::CUstream) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `src` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamCopyAttributes", "cuStreamCopyAttributes_ptsz"))]
 #[inline]
 pub unsafe fn stream_copy_attributes(dst: sys::CUstream, src: sys::CUstream) -> Result<()> {
@@ -2143,7 +2199,8 @@ pub unsafe fn stream_copy_attributes(dst: sys::CUstream, src: sys::CUstream) -> 
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetAttribute", "cuStreamGetAttribute_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_attribute(
@@ -2167,7 +2224,8 @@ pub unsafe fn stream_get_attribute(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `value` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - The member of `value` that `attr` selects must be initialised.
@@ -2193,8 +2251,9 @@ pub unsafe fn stream_set_attribute(
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuEventRecord", "cuEventRecord_ptsz"))]
 #[inline]
 pub unsafe fn event_record(event: sys::CUevent, stream: sys::CUstream) -> Result<()> {
@@ -2214,8 +2273,9 @@ pub unsafe fn event_record(event: sys::CUevent, stream: sys::CUstream) -> Result
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuEventRecordWithFlags", "cuEventRecordWithFlags_ptsz"))]
 #[inline]
 pub unsafe fn event_record_with_flags(
@@ -2247,7 +2307,8 @@ pub unsafe fn event_record_with_flags(
 ///   them, for as long as it keeps them.
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The semaphores must live until the stream has signalled them, and an NvSciSync fence in the
 ///   parameters must be writable.
 #[doc(alias("cuSignalExternalSemaphoresAsync", "cuSignalExternalSemaphoresAsync_ptsz"))]
@@ -2290,7 +2351,8 @@ pub unsafe fn signal_external_semaphores_async(
 ///   them, for as long as it keeps them.
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The semaphores must live until the stream has finished waiting.
 #[doc(alias("cuWaitExternalSemaphoresAsync", "cuWaitExternalSemaphoresAsync_ptsz"))]
 #[inline]
@@ -2326,7 +2388,8 @@ pub unsafe fn wait_external_semaphores_async(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `addr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - `addr` must be the aligned device address of 4 bytes, not in managed memory, that stay
@@ -2357,7 +2420,8 @@ pub unsafe fn stream_wait_value32(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `addr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - `addr` must be the aligned device address of 8 bytes, not in managed memory, that stay
@@ -2388,7 +2452,8 @@ pub unsafe fn stream_wait_value64(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `addr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - `addr` must be the aligned device address of 4 bytes, not in managed memory, that may be
@@ -2419,7 +2484,8 @@ pub unsafe fn stream_write_value32(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `addr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - `addr` must be the aligned device address of 8 bytes, not in managed memory, that may be
@@ -2450,7 +2516,8 @@ pub unsafe fn stream_write_value64(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `param_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - Each operation must have the union member for its type initialised, and its address must stay
@@ -2479,8 +2546,9 @@ pub unsafe fn stream_batch_mem_op(
 ///
 /// # Safety
 ///
-/// - `f` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `f` must be a live handle, or a live `CUkernel` cast to its type.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `kernel_params` must point to one pointer for each of the kernel's parameters, each to a value
 ///   of that parameter's type, or be null if it has none or `extra` carries them.
 /// - `extra` must be null, or point to pairs of a `CU_LAUNCH_PARAM_*` key and its value that end in
@@ -2533,7 +2601,7 @@ pub unsafe fn launch_kernel(
 ///
 /// - `config` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `f` must be a live handle, or a special value that this call accepts.
+/// - `f` must be a live handle, or a live `CUkernel` cast to its type.
 /// - `kernel_params` must point to one pointer for each of the kernel's parameters, each to a value
 ///   of that parameter's type, or be null if it has none or `extra` carries them.
 /// - `extra` must be null, or point to pairs of a `CU_LAUNCH_PARAM_*` key and its value that end in
@@ -2565,8 +2633,9 @@ pub unsafe fn launch_kernel_ex(
 ///
 /// # Safety
 ///
-/// - `f` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `f` must be a live handle, or a live `CUkernel` cast to its type.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `kernel_params` must point to one pointer for each of the kernel's parameters, each to a value
 ///   of that parameter's type, and may be null if it has none.
 /// - The kernel must be sound to run with these arguments and dimensions, and the memory that it
@@ -2613,7 +2682,8 @@ pub unsafe fn launch_cooperative_kernel(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `fn_` must be sound to call with the arguments that CUDA gives it, on any thread, for as long
 ///   as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the function has run or, under capture,
@@ -2642,7 +2712,8 @@ pub unsafe fn launch_host_func(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `fn_` must be sound to call with the arguments that CUDA gives it, on any thread, for as long
 ///   as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the function has run or, under capture,
@@ -2675,10 +2746,10 @@ pub unsafe fn launch_host_func_v2(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `instantiate_params` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cuGraphInstantiateWithParams", "cuGraphInstantiateWithParams_ptsz"))]
 #[inline]
 pub unsafe fn graph_instantiate_with_params(
@@ -2707,9 +2778,10 @@ pub unsafe fn graph_instantiate_with_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `graph_exec` during the call.
 #[doc(alias("cuGraphUpload", "cuGraphUpload_ptsz"))]
 #[inline]
 pub unsafe fn graph_upload(graph_exec: sys::CUgraphExec, stream: sys::CUstream) -> Result<()> {
@@ -2728,11 +2800,12 @@ pub unsafe fn graph_upload(graph_exec: sys::CUgraphExec, stream: sys::CUstream) 
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The work of every enabled node must be
-///   sound to run now, and the memory, modules, events and host data that it uses must stay valid,
-///   and free of races, until the launch has finished. With
+/// - `graph_exec` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `graph_exec` during the call.
+/// - The work of every enabled node must be sound to run now, and the memory, modules, events and
+///   host data that it uses must stay valid, and free of races, until the launch has finished. With
 ///   `CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH`, what the previous run allocated must no
 ///   longer be in use.
 #[doc(alias("cuGraphLaunch", "cuGraphLaunch_ptsz"))]
@@ -2756,7 +2829,8 @@ pub unsafe fn graph_launch(graph_exec: sys::CUgraphExec, stream: sys::CUstream) 
 ///
 /// - `resources` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The graphics API must not touch the resources until they are unmapped.
 #[doc(alias("cuGraphicsMapResources", "cuGraphicsMapResources_ptsz"))]
 #[inline]
@@ -2785,7 +2859,8 @@ pub unsafe fn graphics_map_resources(
 ///
 /// - `resources` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Addresses and arrays obtained from the mappings must not be used by later work.
 #[doc(alias("cuGraphicsUnmapResources", "cuGraphicsUnmapResources_ptsz"))]
 #[inline]
@@ -2812,7 +2887,8 @@ pub unsafe fn graphics_unmap_resources(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetDevResource", "cuStreamGetDevResource_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_dev_resource(

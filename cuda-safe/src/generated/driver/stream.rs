@@ -52,7 +52,8 @@ pub fn stream_create_with_priority(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `stream_cig_capture_params` may hold only pointers and handles that are valid for all that
 ///   CUDA does with them, for as long as it keeps them.
 /// - The command list must belong to the context's device and be submitted once, after the capture
@@ -83,7 +84,8 @@ pub unsafe fn stream_begin_capture_to_cig(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The stream, and every stream that depends on it, must live until the command list has run.
 #[doc(alias("cuStreamEndCaptureToCig"))]
 #[inline]
@@ -104,7 +106,8 @@ pub unsafe fn stream_end_capture_to_cig(stream: sys::CUstream) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetPriority"))]
 #[inline]
 pub unsafe fn stream_get_priority(stream: sys::CUstream) -> Result<c_int> {
@@ -125,7 +128,8 @@ pub unsafe fn stream_get_priority(stream: sys::CUstream) -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetDevice"))]
 #[inline]
 pub unsafe fn stream_get_device(stream: sys::CUstream) -> Result<sys::CUdevice> {
@@ -146,7 +150,8 @@ pub unsafe fn stream_get_device(stream: sys::CUstream) -> Result<sys::CUdevice> 
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetFlags"))]
 #[inline]
 pub unsafe fn stream_get_flags(stream: sys::CUstream) -> Result<sys::CUstream_flags> {
@@ -166,7 +171,8 @@ pub unsafe fn stream_get_flags(stream: sys::CUstream) -> Result<sys::CUstream_fl
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetId"))]
 #[inline]
 pub unsafe fn stream_get_id(stream: sys::CUstream) -> Result<c_ulonglong> {
@@ -186,7 +192,8 @@ pub unsafe fn stream_get_id(stream: sys::CUstream) -> Result<c_ulonglong> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetCtx"))]
 #[inline]
 pub unsafe fn stream_get_ctx(stream: sys::CUstream) -> Result<sys::CUcontext> {
@@ -209,7 +216,8 @@ pub unsafe fn stream_get_ctx(stream: sys::CUstream) -> Result<sys::CUcontext> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetCtx_v2"))]
 #[inline]
 pub unsafe fn stream_get_ctx_v2(
@@ -233,8 +241,9 @@ pub unsafe fn stream_get_ctx_v2(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `event` must be a live handle.
 #[doc(alias("cuStreamWaitEvent"))]
 #[inline]
 pub unsafe fn stream_wait_event(
@@ -259,7 +268,8 @@ pub unsafe fn stream_wait_event(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `callback` must be sound to call with the arguments that CUDA gives it, on any thread, for as
 ///   long as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the callback has run.
@@ -287,7 +297,8 @@ pub unsafe fn stream_add_callback(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Recorded work does not run until the graph is launched, so no code may take work queued on
 ///   this stream meanwhile for done. Recorded kernels must not use texture or surface references.
 ///   No thread may wait for the whole context or device until the capture has ended, since that can
@@ -315,11 +326,13 @@ pub unsafe fn stream_begin_capture(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `graph` must be a live handle.
 /// - `callback_func` must be sound to call with the arguments that CUDA gives it, on any thread,
 ///   for as long as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the capture has ended.
+/// - No other thread may use `graph` during the call.
 /// - The graph must outlive the capture. Recorded work does not run until the graph is launched, so
 ///   no code may take work queued on this stream meanwhile for done. Recorded kernels must not use
 ///   texture or surface references. The graph gives up its user objects, no other thread may use it
@@ -354,10 +367,12 @@ pub unsafe fn stream_begin_recapture_to_graph(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
 /// - The graph must outlive the capture. Recorded work does not run until the graph is launched, so
 ///   no code may take work queued on this stream meanwhile for done. Recorded kernels must not use
 ///   texture or surface references. No other thread may use the graph while work is recorded into
@@ -417,7 +432,8 @@ pub fn thread_exchange_stream_capture_mode(mode: &mut sys::CUstreamCaptureMode) 
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamEndCapture"))]
 #[inline]
 pub unsafe fn stream_end_capture(stream: sys::CUstream) -> Result<sys::CUgraph> {
@@ -438,7 +454,8 @@ pub unsafe fn stream_end_capture(stream: sys::CUstream) -> Result<sys::CUgraph> 
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamIsCapturing"))]
 #[inline]
 pub unsafe fn stream_is_capturing(stream: sys::CUstream) -> Result<sys::CUstreamCaptureStatus> {
@@ -460,7 +477,8 @@ pub unsafe fn stream_is_capturing(stream: sys::CUstream) -> Result<sys::CUstream
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - No other thread may use the graph being captured during the call. The arrays handed back
 ///   belong to the driver, and last only until the next call on the stream.
 #[doc(alias("cuStreamGetCaptureInfo", "cuStreamGetCaptureInfo_v3"))]
@@ -502,9 +520,11 @@ pub unsafe fn stream_get_capture_info(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use the graph of `dependencies` during the call.
 /// - No other thread may use the graph being captured during the call.
 #[doc(alias("cuStreamUpdateCaptureDependencies", "cuStreamUpdateCaptureDependencies_v2"))]
 #[inline]
@@ -542,7 +562,8 @@ pub unsafe fn stream_update_capture_dependencies(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
 /// - From then on, the memory must be accessed only by the streams, and at the times, that `flags`
@@ -572,7 +593,8 @@ pub unsafe fn stream_attach_mem_async(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamQuery"))]
 #[inline]
 pub unsafe fn stream_query(stream: sys::CUstream) -> Result<bool> {
@@ -595,7 +617,8 @@ pub unsafe fn stream_query(stream: sys::CUstream) -> Result<bool> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamSynchronize"))]
 #[inline]
 pub unsafe fn stream_synchronize(stream: sys::CUstream) -> Result<()> {
@@ -615,7 +638,8 @@ pub unsafe fn stream_synchronize(stream: sys::CUstream) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `stream` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `stream` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cuStreamDestroy", "cuStreamDestroy_v2"))]
 #[inline]
 pub unsafe fn stream_destroy(stream: sys::CUstream) -> Result<()> {
@@ -635,8 +659,10 @@ pub unsafe fn stream_destroy(stream: sys::CUstream) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `src` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamCopyAttributes"))]
 #[inline]
 pub unsafe fn stream_copy_attributes(dst: sys::CUstream, src: sys::CUstream) -> Result<()> {
@@ -656,7 +682,8 @@ pub unsafe fn stream_copy_attributes(dst: sys::CUstream, src: sys::CUstream) -> 
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cuStreamGetAttribute"))]
 #[inline]
 pub unsafe fn stream_get_attribute(
@@ -680,7 +707,8 @@ pub unsafe fn stream_get_attribute(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `value` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - The member of `value` that `attr` selects must be initialised.

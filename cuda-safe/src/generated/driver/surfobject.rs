@@ -37,7 +37,8 @@ pub unsafe fn surf_object_create(res_desc: &sys::CUDA_RESOURCE_DESC) -> Result<s
 ///
 /// # Safety
 ///
-/// - `surf_object` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `surf_object` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - No queued or running kernel may still use it.
 #[doc(alias("cuSurfObjectDestroy"))]
 #[inline]
@@ -58,7 +59,7 @@ pub unsafe fn surf_object_destroy(surf_object: sys::CUsurfObject) -> Result<()> 
 ///
 /// # Safety
 ///
-/// - `surf_object` must be a live handle, or a special value that this call accepts.
+/// - `surf_object` must be a live handle.
 #[doc(alias("cuSurfObjectGetResourceDesc"))]
 #[inline]
 pub unsafe fn surf_object_get_resource_desc(

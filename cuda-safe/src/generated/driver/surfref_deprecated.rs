@@ -14,8 +14,9 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `surf_ref` must be a live handle, or a special value that this call accepts.
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `surf_ref` must be a live handle.
+/// - `array` must be a live handle.
+/// - No other thread may change `surf_ref` during the call, or use what the call changes.
 /// - The memory must stay allocated while kernels use the reference.
 #[doc(alias("cuSurfRefSetArray"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -37,7 +38,8 @@ pub unsafe fn surf_ref_set_array(surf_ref: sys::CUsurfref, array: sys::CUarray) 
 ///
 /// # Safety
 ///
-/// - `surf_ref` must be a live handle, or a special value that this call accepts.
+/// - `surf_ref` must be a live handle.
+/// - No other thread may change `surf_ref` during the call, or use what the call changes.
 #[doc(alias("cuSurfRefGetArray"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]

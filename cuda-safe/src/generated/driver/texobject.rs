@@ -49,7 +49,8 @@ pub unsafe fn tex_object_create(
 ///
 /// # Safety
 ///
-/// - `tex_object` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `tex_object` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - No queued or running kernel may still use it.
 #[doc(alias("cuTexObjectDestroy"))]
 #[inline]
@@ -70,7 +71,7 @@ pub unsafe fn tex_object_destroy(tex_object: sys::CUtexObject) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `tex_object` must be a live handle, or a special value that this call accepts.
+/// - `tex_object` must be a live handle.
 #[doc(alias("cuTexObjectGetResourceDesc"))]
 #[inline]
 pub unsafe fn tex_object_get_resource_desc(
@@ -93,7 +94,7 @@ pub unsafe fn tex_object_get_resource_desc(
 ///
 /// # Safety
 ///
-/// - `tex_object` must be a live handle, or a special value that this call accepts.
+/// - `tex_object` must be a live handle.
 #[doc(alias("cuTexObjectGetTextureDesc"))]
 #[inline]
 pub unsafe fn tex_object_get_texture_desc(
@@ -116,7 +117,7 @@ pub unsafe fn tex_object_get_texture_desc(
 ///
 /// # Safety
 ///
-/// - `tex_object` must be a live handle, or a special value that this call accepts.
+/// - `tex_object` must be a live handle.
 #[doc(alias("cuTexObjectGetResourceViewDesc"))]
 #[inline]
 pub unsafe fn tex_object_get_resource_view_desc(

@@ -14,8 +14,9 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - `array` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 /// - The memory must stay allocated while kernels use the reference.
 #[doc(alias("cuTexRefSetArray"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -41,8 +42,9 @@ pub unsafe fn tex_ref_set_array(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
-/// - `mipmapped_array` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - `mipmapped_array` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 /// - The memory must stay allocated while kernels use the reference.
 #[doc(alias("cuTexRefSetMipmappedArray"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -70,9 +72,10 @@ pub unsafe fn tex_ref_set_mipmapped_array(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
 /// - `dptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 /// - The memory must stay allocated while kernels use the reference.
 #[doc(alias("cuTexRefSetAddress", "cuTexRefSetAddress_v2"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -99,9 +102,10 @@ pub unsafe fn tex_ref_set_address(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
 /// - `dptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 /// - The memory must stay allocated while kernels use the reference.
 #[doc(alias("cuTexRefSetAddress2D", "cuTexRefSetAddress2D_v3"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -128,7 +132,8 @@ pub unsafe fn tex_ref_set_address_2d(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefSetFormat"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -153,7 +158,8 @@ pub unsafe fn tex_ref_set_format(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 /// - `dim` must be 0, 1 or 2.
 #[doc(alias("cuTexRefSetAddressMode"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -179,7 +185,8 @@ pub unsafe fn tex_ref_set_address_mode(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefSetFilterMode"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -203,7 +210,8 @@ pub unsafe fn tex_ref_set_filter_mode(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefSetMipmapFilterMode"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -227,7 +235,8 @@ pub unsafe fn tex_ref_set_mipmap_filter_mode(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefSetMipmapLevelBias"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -248,7 +257,8 @@ pub unsafe fn tex_ref_set_mipmap_level_bias(tex_ref: sys::CUtexref, bias: f32) -
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefSetMipmapLevelClamp"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -275,7 +285,8 @@ pub unsafe fn tex_ref_set_mipmap_level_clamp(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefSetMaxAnisotropy"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -296,7 +307,8 @@ pub unsafe fn tex_ref_set_max_anisotropy(tex_ref: sys::CUtexref, max_aniso: c_ui
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefSetBorderColor"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -322,7 +334,8 @@ pub unsafe fn tex_ref_set_border_color(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefSetFlags"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -343,7 +356,8 @@ pub unsafe fn tex_ref_set_flags(tex_ref: sys::CUtexref, flags: sys::CUtexture_fl
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetAddress", "cuTexRefGetAddress_v2"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -365,7 +379,8 @@ pub unsafe fn tex_ref_get_address(tex_ref: sys::CUtexref) -> Result<sys::CUdevic
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetArray"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -387,7 +402,8 @@ pub unsafe fn tex_ref_get_array(tex_ref: sys::CUtexref) -> Result<sys::CUarray> 
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetMipmappedArray"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -409,7 +425,8 @@ pub unsafe fn tex_ref_get_mipmapped_array(tex_ref: sys::CUtexref) -> Result<sys:
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 /// - `dim` must be 0 or 1.
 #[doc(alias("cuTexRefGetAddressMode"))]
 #[deprecated = "NVIDIA has deprecated this function"]
@@ -435,7 +452,8 @@ pub unsafe fn tex_ref_get_address_mode(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetFilterMode"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -459,7 +477,8 @@ pub unsafe fn tex_ref_get_filter_mode(tex_ref: sys::CUtexref) -> Result<sys::CUf
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetFormat"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -482,7 +501,8 @@ pub unsafe fn tex_ref_get_format(tex_ref: sys::CUtexref) -> Result<(sys::CUarray
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetMipmapFilterMode"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -504,7 +524,8 @@ pub unsafe fn tex_ref_get_mipmap_filter_mode(tex_ref: sys::CUtexref) -> Result<s
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetMipmapLevelBias"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -528,7 +549,8 @@ pub unsafe fn tex_ref_get_mipmap_level_bias(tex_ref: sys::CUtexref) -> Result<f3
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetMipmapLevelClamp"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -557,7 +579,8 @@ pub unsafe fn tex_ref_get_mipmap_level_clamp(tex_ref: sys::CUtexref) -> Result<(
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetMaxAnisotropy"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -579,7 +602,8 @@ pub unsafe fn tex_ref_get_max_anisotropy(tex_ref: sys::CUtexref) -> Result<c_int
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetBorderColor"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -601,7 +625,8 @@ pub unsafe fn tex_ref_get_border_color(tex_ref: sys::CUtexref) -> Result<[f32; 4
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be a live handle, or a special value that this call accepts.
+/// - `tex_ref` must be a live handle.
+/// - No other thread may change `tex_ref` during the call, or use what the call changes.
 #[doc(alias("cuTexRefGetFlags"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -641,7 +666,8 @@ pub fn tex_ref_create() -> Result<sys::CUtexref> {
 ///
 /// # Safety
 ///
-/// - `tex_ref` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `tex_ref` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cuTexRefDestroy"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]

@@ -42,7 +42,8 @@ pub unsafe fn pointer_get_attribute(
 ///
 /// - `dev_ptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The range must be in bounds and stay allocated until the prefetch finishes.
 #[doc(alias("cuMemPrefetchAsync", "cuMemPrefetchAsync_v2"))]
 #[inline]
@@ -94,7 +95,8 @@ pub fn mem_advise(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every range must be in bounds and stay allocated until the batch finishes. The location
 ///   indices must start at zero, rise strictly and stay below the number of ranges.
 #[doc(alias("cuMemPrefetchBatchAsync"))]
@@ -142,7 +144,8 @@ pub unsafe fn mem_prefetch_batch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The caller must own every range, nothing may access or prefetch one while the discard runs,
 ///   and afterwards its contents count as uninitialised.
 #[doc(alias("cuMemDiscardBatchAsync"))]
@@ -182,7 +185,8 @@ pub unsafe fn mem_discard_batch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The caller must own every range, nothing may access or prefetch one while the discard runs,
 ///   and afterwards its contents count as uninitialised. The location indices must start at zero,
 ///   rise strictly and stay below the number of ranges.

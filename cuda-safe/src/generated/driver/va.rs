@@ -34,7 +34,8 @@ pub fn mem_address_reserve(
 ///
 /// # Safety
 ///
-/// - `ptr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ptr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - The address and size must be exactly those of a reservation in which nothing is still mapped.
 #[doc(alias("cuMemAddressFree"))]
 #[inline]
@@ -80,7 +81,8 @@ pub unsafe fn mem_create(
 ///
 /// # Safety
 ///
-/// - `handle` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `handle` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cuMemRelease"))]
 #[inline]
 pub unsafe fn mem_release(handle: sys::CUmemGenericAllocationHandle) -> Result<()> {
@@ -101,7 +103,7 @@ pub unsafe fn mem_release(handle: sys::CUmemGenericAllocationHandle) -> Result<(
 ///
 /// - `ptr` must be an address that the device may use for the whole of this access, with no
 ///   conflicting use meanwhile.
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - The range must be an unmapped part of a reservation that the caller owns, and must fit in the
 ///   allocation.
 #[doc(alias("cuMemMap"))]
@@ -129,7 +131,8 @@ pub unsafe fn mem_map(
 ///
 /// - `map_info_list` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each region must lie within its array and its backing allocation, and no work may use a region
 ///   after it is unmapped.
 #[doc(alias("cuMemMapArrayAsync"))]
@@ -224,7 +227,7 @@ pub fn mem_get_access(
 ///
 /// - `shareable_handle` must point to writable storage for the requested kind of handle: a `c_int`
 ///   for a file descriptor, a `HANDLE` on Windows, or a `CUmemFabricHandle`.
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 #[doc(alias("cuMemExportToShareableHandle"))]
 #[inline]
 pub unsafe fn mem_export_to_shareable_handle(
@@ -304,7 +307,7 @@ pub unsafe fn mem_get_allocation_granularity(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 #[doc(alias("cuMemGetAllocationPropertiesFromHandle"))]
 #[inline]
 pub unsafe fn mem_get_allocation_properties_from_handle(

@@ -89,6 +89,7 @@ pub unsafe fn egl_stream_consumer_connect_with_flags(
 ///
 /// - `conn` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 /// - The connection must not be used again.
 #[doc(alias("cuEGLStreamConsumerDisconnect"))]
 #[inline]
@@ -115,6 +116,7 @@ pub unsafe fn egl_stream_consumer_disconnect(conn: &mut sys::CUeglStreamConnecti
 ///   as long as it keeps them.
 /// - `stream` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 #[doc(alias("cuEGLStreamConsumerAcquireFrame"))]
 #[inline]
 pub unsafe fn egl_stream_consumer_acquire_frame(
@@ -152,9 +154,10 @@ pub unsafe fn egl_stream_consumer_acquire_frame(
 ///
 /// - `conn` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `cuda_resource` must be a live handle, or a special value that this call accepts.
+/// - `cuda_resource` must be a live handle.
 /// - `stream` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 /// - Later work must not use the frame.
 #[doc(alias("cuEGLStreamConsumerReleaseFrame"))]
 #[inline]
@@ -208,6 +211,7 @@ pub unsafe fn egl_stream_producer_connect(
 ///
 /// - `conn` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 /// - The connection must not be used again.
 #[doc(alias("cuEGLStreamProducerDisconnect"))]
 #[inline]
@@ -234,6 +238,7 @@ pub unsafe fn egl_stream_producer_disconnect(conn: &mut sys::CUeglStreamConnecti
 ///   for as long as it keeps them.
 /// - `stream` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 /// - The frame's memory must match its description, and stay valid and unchanged until the frame is
 ///   returned.
 #[doc(alias("cuEGLStreamProducerPresentFrame"))]
@@ -269,6 +274,7 @@ pub unsafe fn egl_stream_producer_present_frame(
 ///   for as long as it keeps them.
 /// - `stream` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 #[doc(alias("cuEGLStreamProducerReturnFrame"))]
 #[inline]
 pub unsafe fn egl_stream_producer_return_frame(
@@ -298,7 +304,7 @@ pub unsafe fn egl_stream_producer_return_frame(
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 #[doc(alias("cuGraphicsResourceGetMappedEglFrame"))]
 #[inline]
 pub unsafe fn graphics_resource_get_mapped_egl_frame(
@@ -322,6 +328,8 @@ pub unsafe fn graphics_resource_get_mapped_egl_frame(
 /// Calls
 /// [`cuEventCreateFromEGLSync`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// NVIDIA does not export it on x86-64 Linux, where it fails as missing.
 ///
 /// # Safety
 ///

@@ -96,6 +96,8 @@ pub unsafe fn gl_get_devices(
 /// Calls [`cuWGLGetDevice`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL.html),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// NVIDIA does not export it on Linux, where it fails as missing.
+///
 /// # Safety
 ///
 /// - `gpu` must be a GPU handle from `WGL_NV_gpu_affinity`.

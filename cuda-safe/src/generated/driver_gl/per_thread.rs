@@ -46,7 +46,8 @@ pub unsafe fn gl_map_buffer_object(buffer: sys::GLuint) -> Result<(sys::CUdevice
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - An OpenGL context must be current on this thread, and OpenGL must leave the buffer alone until
 ///   it is unmapped.
 #[doc(alias("cuGLMapBufferObjectAsync", "cuGLMapBufferObjectAsync_v2_ptsz"))]

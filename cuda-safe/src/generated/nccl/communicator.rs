@@ -26,7 +26,8 @@ pub fn get_unique_id() -> Result<sys::ncclUniqueId> {
 ///
 /// Calls
 /// [`ncclCommInitRankConfig`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// Success and `ncclInProgress` are `Ok`.
 ///
@@ -45,6 +46,7 @@ pub unsafe fn comm_init_rank_config(
     rank: c_int,
     config: Option<&sys::ncclConfig_t>,
 ) -> Result<sys::ncclResult_t> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommInitRankConfig);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclCommInitRankConfig(comm, nranks, comm_id, rank, arguments::optional(config))
@@ -59,7 +61,8 @@ pub unsafe fn comm_init_rank_config(
 /// Joins a communicator on the current device, and waits for the other ranks.
 ///
 /// Calls [`ncclCommInitRank`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
@@ -73,6 +76,7 @@ pub unsafe fn comm_init_rank(
     rank: c_int,
 ) -> Result<sys::ncclComm_t> {
     let mut comm: sys::ncclComm_t = core::ptr::null_mut();
+    let _watch = crate::success::watch_latch(&symbols::ncclCommInitRank);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommInitRank(&raw mut comm, nranks, comm_id, rank) };
     if status.0 != 0 {
@@ -84,7 +88,8 @@ pub unsafe fn comm_init_rank(
 /// Creates a communicator for each of several devices of this process.
 ///
 /// Calls [`ncclCommInitAll`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `comm`, `devlist` must be equally long.
 ///
@@ -98,6 +103,7 @@ pub unsafe fn comm_init_all(comm: &mut [sys::ncclComm_t], devlist: Option<&[c_in
         &[Some(comm.len()), devlist.as_deref().map(<[_]>::len)],
         &symbols::ncclCommInitAll,
     )?;
+    let _watch = crate::success::watch_latch(&symbols::ncclCommInitAll);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclCommInitAll(
@@ -115,16 +121,19 @@ pub unsafe fn comm_init_all(comm: &mut [sys::ncclComm_t], devlist: Option<&[c_in
 /// Finishes a communicator's outstanding operations before it is destroyed.
 ///
 /// Calls [`ncclCommFinalize`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommFinalize"))]
 #[inline]
 pub unsafe fn comm_finalize(comm: sys::ncclComm_t) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommFinalize);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommFinalize(comm) };
     if status == sys::ncclInProgress {
@@ -139,14 +148,17 @@ pub unsafe fn comm_finalize(comm: sys::ncclComm_t) -> Result<bool> {
 /// Frees a communicator once its operations have finished.
 ///
 /// Calls [`ncclCommDestroy`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `comm` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("ncclCommDestroy"))]
 #[inline]
 pub unsafe fn comm_destroy(comm: sys::ncclComm_t) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommDestroy);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommDestroy(comm) };
     if status.0 != 0 {
@@ -158,16 +170,19 @@ pub unsafe fn comm_destroy(comm: sys::ncclComm_t) -> Result<()> {
 /// Stops a communicator's operations and frees it.
 ///
 /// Calls [`ncclCommAbort`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `comm` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("ncclCommAbort"))]
 #[inline]
 pub unsafe fn comm_abort(comm: sys::ncclComm_t) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommAbort);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommAbort(comm) };
     if status == sys::ncclInProgress {
@@ -182,16 +197,18 @@ pub unsafe fn comm_abort(comm: sys::ncclComm_t) -> Result<bool> {
 /// Stops a communicator's operations, so that it can be split, shrunk or destroyed.
 ///
 /// Calls [`ncclCommRevoke`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.28. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.28. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommRevoke"))]
 #[inline]
 pub unsafe fn comm_revoke(comm: sys::ncclComm_t) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommRevoke);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommRevoke(comm, 0) };
     if status == sys::ncclInProgress {
@@ -206,17 +223,19 @@ pub unsafe fn comm_revoke(comm: sys::ncclComm_t) -> Result<bool> {
 /// Divides a communicator's ranks into new communicators by colour.
 ///
 /// Calls [`ncclCommSplit`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
 /// - `newcomm` is kept by CUDA, and must stay valid until the new communicator is ready, which in a
 ///   group or without blocking is after the call returns.
 /// - `config` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `comm` during the call.
 /// - A configuration must have the size, magic number and version that NCCL's initialiser gives it,
 ///   and its pointers must be valid.
 #[doc(alias("ncclCommSplit"))]
@@ -228,6 +247,7 @@ pub unsafe fn comm_split(
     newcomm: *mut sys::ncclComm_t,
     config: Option<&sys::ncclConfig_t>,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommSplit);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclCommSplit(comm, color, key, newcomm, arguments::optional(config))
@@ -244,17 +264,19 @@ pub unsafe fn comm_split(
 /// Makes a communicator without some of the ranks.
 ///
 /// Calls [`ncclCommShrink`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
 /// - `newcomm` is kept by CUDA, and must stay valid until the new communicator is ready, which in a
 ///   group or without blocking is after the call returns.
 /// - `config` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `comm` during the call.
 /// - A configuration must have the size, magic number and version that NCCL's initialiser gives it,
 ///   and its pointers must be valid.
 #[doc(alias("ncclCommShrink"))]
@@ -267,6 +289,7 @@ pub unsafe fn comm_shrink(
     shrink_flags: sys::ncclShrinkFlags,
 ) -> Result<bool> {
     let exclude_ranks_count = arguments::length(&[Some(exclude_ranks_list.len())], &symbols::ncclCommShrink)?;
+    let _watch = crate::success::watch_latch(&symbols::ncclCommShrink);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclCommShrink(
@@ -291,15 +314,17 @@ pub unsafe fn comm_shrink(
 ///
 /// Calls
 /// [`ncclCommGetUniqueId`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.29. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.29. Only if linked statically can it set the latch, which is then drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommGetUniqueId"))]
 #[inline]
 pub unsafe fn comm_get_unique_id(comm: sys::ncclComm_t) -> Result<sys::ncclUniqueId> {
     let mut unique_id: sys::ncclUniqueId = sys::ncclUniqueId::default();
+    let _watch = crate::success::watch_latch(&symbols::ncclCommGetUniqueId);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommGetUniqueId(comm, &raw mut unique_id) };
     if status.0 != 0 {
@@ -311,17 +336,18 @@ pub unsafe fn comm_get_unique_id(comm: sys::ncclComm_t) -> Result<sys::ncclUniqu
 /// Makes a communicator with further ranks.
 ///
 /// Calls [`ncclCommGrow`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.29. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.29. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle, or null on a rank that joins.
 /// - `newcomm` is kept by CUDA, and must stay valid until the new communicator is ready, which in a
 ///   group or without blocking is after the call returns.
 /// - `config` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `comm` during the call.
 /// - A configuration must have the size, magic number and version that NCCL's initialiser gives it,
 ///   and its pointers must be valid.
 #[doc(alias("ncclCommGrow"))]
@@ -334,6 +360,7 @@ pub unsafe fn comm_grow(
     newcomm: *mut sys::ncclComm_t,
     config: Option<&sys::ncclConfig_t>,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommGrow);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclCommGrow(
@@ -358,7 +385,8 @@ pub unsafe fn comm_grow(
 ///
 /// Calls
 /// [`ncclCommInitRankScalable`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// Success and `ncclInProgress` are `Ok`.
 ///
@@ -378,6 +406,7 @@ pub unsafe fn comm_init_rank_scalable(
     config: Option<&sys::ncclConfig_t>,
 ) -> Result<sys::ncclResult_t> {
     let n_id = arguments::length(&[Some(comm_ids.len())], &symbols::ncclCommInitRankScalable)?;
+    let _watch = crate::success::watch_latch(&symbols::ncclCommInitRankScalable);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclCommInitRankScalable(
@@ -400,15 +429,18 @@ pub unsafe fn comm_init_rank_scalable(
 ///
 /// Calls
 /// [`ncclCommGetAsyncError`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommGetAsyncError"))]
 #[inline]
 pub unsafe fn comm_get_async_error(comm: sys::ncclComm_t) -> Result<sys::ncclResult_t> {
     let mut async_error: sys::ncclResult_t = sys::ncclResult_t::default();
+    let _watch = crate::success::watch_latch(&symbols::ncclCommGetAsyncError);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommGetAsyncError(comm, &raw mut async_error) };
     if status.0 != 0 {
@@ -420,15 +452,18 @@ pub unsafe fn comm_get_async_error(comm: sys::ncclComm_t) -> Result<sys::ncclRes
 /// Returns the number of ranks.
 ///
 /// Calls [`ncclCommCount`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommCount"))]
 #[inline]
 pub unsafe fn comm_count(comm: sys::ncclComm_t) -> Result<c_int> {
     let mut count: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::ncclCommCount);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommCount(comm, &raw mut count) };
     if status.0 != 0 {
@@ -440,15 +475,18 @@ pub unsafe fn comm_count(comm: sys::ncclComm_t) -> Result<c_int> {
 /// Returns the ordinal of this rank's device.
 ///
 /// Calls [`ncclCommCuDevice`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommCuDevice"))]
 #[inline]
 pub unsafe fn comm_cu_device(comm: sys::ncclComm_t) -> Result<c_int> {
     let mut device: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::ncclCommCuDevice);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommCuDevice(comm, &raw mut device) };
     if status.0 != 0 {
@@ -460,15 +498,18 @@ pub unsafe fn comm_cu_device(comm: sys::ncclComm_t) -> Result<c_int> {
 /// Returns this rank's number.
 ///
 /// Calls [`ncclCommUserRank`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommUserRank"))]
 #[inline]
 pub unsafe fn comm_user_rank(comm: sys::ncclComm_t) -> Result<c_int> {
     let mut rank: c_int = 0;
+    let _watch = crate::success::watch_latch(&symbols::ncclCommUserRank);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommUserRank(comm, &raw mut rank) };
     if status.0 != 0 {
@@ -480,17 +521,19 @@ pub unsafe fn comm_user_rank(comm: sys::ncclComm_t) -> Result<c_int> {
 /// Releases a communicator's resources for a while.
 ///
 /// Calls [`ncclCommSuspend`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.29. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.29. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 /// - The communicator must not be used for communication until it is resumed.
 #[doc(alias("ncclCommSuspend"))]
 #[inline]
 pub unsafe fn comm_suspend(comm: sys::ncclComm_t, flags: sys::ncclSuspendFlags) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommSuspend);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommSuspend(comm, flags.bits() as _) };
     if status == sys::ncclInProgress {
@@ -505,16 +548,18 @@ pub unsafe fn comm_suspend(comm: sys::ncclComm_t, flags: sys::ncclSuspendFlags) 
 /// Restores a suspended communicator's resources.
 ///
 /// Calls [`ncclCommResume`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.29. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.29. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommResume"))]
 #[inline]
 pub unsafe fn comm_resume(comm: sys::ncclComm_t) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommResume);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommResume(comm) };
     if status == sys::ncclInProgress {
@@ -529,15 +574,17 @@ pub unsafe fn comm_resume(comm: sys::ncclComm_t) -> Result<bool> {
 /// Returns one figure about the communicator's device memory.
 ///
 /// Calls [`ncclCommMemStats`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.29. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.29. Only if linked statically can it set the latch, which is then drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommMemStats"))]
 #[inline]
 pub unsafe fn comm_mem_stats(comm: sys::ncclComm_t, stat: sys::ncclCommMemStat_t) -> Result<u64> {
     let mut value: u64 = 0;
+    let _watch = crate::success::watch_latch(&symbols::ncclCommMemStats);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommMemStats(comm, stat, &raw mut value) };
     if status.0 != 0 {

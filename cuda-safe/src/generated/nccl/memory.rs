@@ -9,11 +9,13 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Allocates device memory that suits every kind of registration.
 ///
 /// Calls [`ncclMemAlloc`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 #[doc(alias("ncclMemAlloc"))]
 #[inline]
 pub fn mem_alloc(size: usize) -> Result<*mut c_void> {
     let mut ptr: *mut c_void = core::ptr::null_mut();
+    let _watch = crate::success::watch_latch(&symbols::ncclMemAlloc);
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::ncclMemAlloc(&raw mut ptr, size) };
     if status.0 != 0 {
@@ -25,15 +27,17 @@ pub fn mem_alloc(size: usize) -> Result<*mut c_void> {
 /// Frees memory that NCCL allocated.
 ///
 /// Calls [`ncclMemFree`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html), since
-/// NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
 /// # Safety
 ///
-/// - `ptr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ptr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - No work or registration may still use the memory.
 #[doc(alias("ncclMemFree"))]
 #[inline]
 pub unsafe fn mem_free(ptr: *mut c_void) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::ncclMemFree);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclMemFree(ptr) };
     if status.0 != 0 {
@@ -45,13 +49,15 @@ pub unsafe fn mem_free(ptr: *mut c_void) -> Result<()> {
 /// Registers a buffer, so that transfers need not copy it.
 ///
 /// Calls [`ncclCommRegister`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
 /// - `buff` must point to device memory for `size` bytes, with no conflicting use until the stream
 ///   has finished the work.
+/// - No other thread may use `comm` during the call.
 /// - The memory must stay allocated until it is deregistered.
 #[doc(alias("ncclCommRegister"))]
 #[inline]
@@ -61,6 +67,7 @@ pub unsafe fn comm_register(
     size: usize,
 ) -> Result<*mut c_void> {
     let mut handle: *mut c_void = core::ptr::null_mut();
+    let _watch = crate::success::watch_latch(&symbols::ncclCommRegister);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommRegister(comm, buff.as_raw() as _, size, &raw mut handle) };
     if status.0 != 0 {
@@ -73,15 +80,19 @@ pub unsafe fn comm_register(
 ///
 /// Calls
 /// [`ncclCommDeregister`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `handle` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `comm` must be a live handle.
+/// - `handle` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommDeregister"))]
 #[inline]
 pub unsafe fn comm_deregister(comm: sys::ncclComm_t, handle: *mut c_void) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommDeregister);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommDeregister(comm, handle) };
     if status.0 != 0 {
@@ -94,17 +105,19 @@ pub unsafe fn comm_deregister(comm: sys::ncclComm_t, handle: *mut c_void) -> Res
 ///
 /// Calls
 /// [`ncclCommWindowRegister`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
 /// - `buff` must point to device memory for `size` bytes, with no conflicting use until the stream
 ///   has finished the work.
 /// - `win` is kept by CUDA, and must stay valid until the registration is complete, which in a
 ///   group or without blocking is after the call returns.
+/// - No other thread may use `comm` during the call.
 /// - The memory must stay allocated until it is deregistered, and peers may write to it meanwhile.
 #[doc(alias("ncclCommWindowRegister"))]
 #[inline]
@@ -115,6 +128,7 @@ pub unsafe fn comm_window_register(
     win: *mut sys::ncclWindow_t,
     win_flags: sys::ncclWindowFlags,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommWindowRegister);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclCommWindowRegister(comm, buff.as_raw() as _, size, win, win_flags.bits() as _)
@@ -132,20 +146,24 @@ pub unsafe fn comm_window_register(
 ///
 /// Calls
 /// [`ncclCommWindowDeregister`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `win` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `comm` must be a live handle.
+/// - `win` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclCommWindowDeregister"))]
 #[inline]
 pub unsafe fn comm_window_deregister(
     comm: sys::ncclComm_t,
     win: sys::ncclWindow_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclCommWindowDeregister);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclCommWindowDeregister(comm, win) };
     if status == sys::ncclInProgress {
@@ -160,12 +178,13 @@ pub unsafe fn comm_window_deregister(
 /// Returns the address of a window's buffer.
 ///
 /// Calls [`ncclWinGetUserPtr`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.29. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.29. Only if linked statically can it set the latch, which is then drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `win` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `win` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclWinGetUserPtr"))]
 #[inline]
 pub unsafe fn win_get_user_ptr(
@@ -173,6 +192,7 @@ pub unsafe fn win_get_user_ptr(
     win: sys::ncclWindow_t,
 ) -> Result<*mut c_void> {
     let mut out_user_ptr: *mut c_void = core::ptr::null_mut();
+    let _watch = crate::success::watch_latch(&symbols::ncclWinGetUserPtr);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclWinGetUserPtr(comm, win, &raw mut out_user_ptr) };
     if status.0 != 0 {

@@ -41,15 +41,18 @@ pub fn get_error_string(result: sys::ncclResult_t) -> Result<&'static CStr> {
 /// Returns the address of the last error's message, which a later error on any thread overwrites.
 ///
 /// Calls [`ncclGetLastError`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. It never drains the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle, or null.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclGetLastError"))]
 #[inline]
 pub unsafe fn get_last_error(comm: sys::ncclComm_t) -> Result<*const c_char> {
     failure::require(&symbols::ncclGetLastError)?;
+    let _watch = crate::success::watch_latch(&symbols::ncclGetLastError);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let returned = unsafe { sys::ncclGetLastError(comm) };
     Ok(returned)
@@ -100,7 +103,7 @@ pub fn param_bind(key: &CStr) -> Result<sys::ncclParamHandle_t> {
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGetI8"))]
 #[inline]
 pub unsafe fn param_get_i8(h: sys::ncclParamHandle_t) -> Result<i8> {
@@ -120,7 +123,7 @@ pub unsafe fn param_get_i8(h: sys::ncclParamHandle_t) -> Result<i8> {
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGetI16"))]
 #[inline]
 pub unsafe fn param_get_i16(h: sys::ncclParamHandle_t) -> Result<i16> {
@@ -140,7 +143,7 @@ pub unsafe fn param_get_i16(h: sys::ncclParamHandle_t) -> Result<i16> {
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGetI32"))]
 #[inline]
 pub unsafe fn param_get_i32(h: sys::ncclParamHandle_t) -> Result<i32> {
@@ -160,7 +163,7 @@ pub unsafe fn param_get_i32(h: sys::ncclParamHandle_t) -> Result<i32> {
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGetI64"))]
 #[inline]
 pub unsafe fn param_get_i64(h: sys::ncclParamHandle_t) -> Result<i64> {
@@ -180,7 +183,7 @@ pub unsafe fn param_get_i64(h: sys::ncclParamHandle_t) -> Result<i64> {
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGetU8"))]
 #[inline]
 pub unsafe fn param_get_u8(h: sys::ncclParamHandle_t) -> Result<u8> {
@@ -200,7 +203,7 @@ pub unsafe fn param_get_u8(h: sys::ncclParamHandle_t) -> Result<u8> {
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGetU16"))]
 #[inline]
 pub unsafe fn param_get_u16(h: sys::ncclParamHandle_t) -> Result<u16> {
@@ -220,7 +223,7 @@ pub unsafe fn param_get_u16(h: sys::ncclParamHandle_t) -> Result<u16> {
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGetU32"))]
 #[inline]
 pub unsafe fn param_get_u32(h: sys::ncclParamHandle_t) -> Result<u32> {
@@ -240,7 +243,7 @@ pub unsafe fn param_get_u32(h: sys::ncclParamHandle_t) -> Result<u32> {
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGetU64"))]
 #[inline]
 pub unsafe fn param_get_u64(h: sys::ncclParamHandle_t) -> Result<u64> {
@@ -260,7 +263,7 @@ pub unsafe fn param_get_u64(h: sys::ncclParamHandle_t) -> Result<u64> {
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGetStr"))]
 #[inline]
 pub unsafe fn param_get_str(h: sys::ncclParamHandle_t) -> Result<*const c_char> {
@@ -280,7 +283,7 @@ pub unsafe fn param_get_str(h: sys::ncclParamHandle_t) -> Result<*const c_char> 
 ///
 /// # Safety
 ///
-/// - `h` must be a live handle, or a special value that this call accepts.
+/// - `h` must be a live handle.
 #[doc(alias("ncclParamGet"))]
 #[inline]
 pub unsafe fn param_get(h: sys::ncclParamHandle_t, out: &mut [u8]) -> Result<c_int> {

@@ -56,3 +56,9 @@ pub(crate) fn latch() -> Option<Latch> {
         owner: Some(Library::Runtime),
     })
 }
+
+/// What looks into the latch without clearing it, if a success can set it too.
+pub(crate) fn peek() -> Option<fn() -> i32> {
+    // SAFETY: the function takes no arguments.
+    Some(|| unsafe { cuda_sys::runtime::cudaPeekAtLastError() }.0)
+}

@@ -10,13 +10,15 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// Calls
 /// [`ncclRedOpCreatePreMulSum`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
 /// - `scalar` must point to one value of `datatype` where `residence` says, which on the device
 ///   stays valid until the operator's last use has finished.
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclRedOpCreatePreMulSum"))]
 #[inline]
 pub unsafe fn red_op_create_pre_mul_sum(
@@ -26,6 +28,7 @@ pub unsafe fn red_op_create_pre_mul_sum(
     comm: sys::ncclComm_t,
 ) -> Result<sys::ncclRedOp_t> {
     let mut op: sys::ncclRedOp_t = sys::ncclRedOp_t::default();
+    let _watch = crate::success::watch_latch(&symbols::ncclRedOpCreatePreMulSum);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclRedOpCreatePreMulSum(&raw mut op, scalar, datatype, residence, comm)
@@ -39,15 +42,18 @@ pub unsafe fn red_op_create_pre_mul_sum(
 /// Frees a reduction operator.
 ///
 /// Calls [`ncclRedOpDestroy`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - No other thread may use `comm` during the call.
 /// - `op` must have been made with this communicator, and must not be used again.
 #[doc(alias("ncclRedOpDestroy"))]
 #[inline]
 pub unsafe fn red_op_destroy(op: sys::ncclRedOp_t, comm: sys::ncclComm_t) -> Result<()> {
+    let _watch = crate::success::watch_latch(&symbols::ncclRedOpDestroy);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclRedOpDestroy(op, comm) };
     if status.0 != 0 {
@@ -59,7 +65,7 @@ pub unsafe fn red_op_destroy(op: sys::ncclRedOp_t, comm: sys::ncclComm_t) -> Res
 /// Combines all ranks' buffers on the root.
 ///
 /// Calls [`ncclReduce`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html), since
-/// NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -69,8 +75,10 @@ pub unsafe fn red_op_destroy(op: sys::ncclRedOp_t, comm: sys::ncclComm_t) -> Res
 ///   use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype`, on the root, with
 ///   no conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclReduce"))]
 #[inline]
@@ -84,6 +92,7 @@ pub unsafe fn reduce(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclReduce);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclReduce(
@@ -109,7 +118,7 @@ pub unsafe fn reduce(
 /// Copies the root's buffer to every rank, in place.
 ///
 /// Calls [`ncclBcast`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html), since
-/// NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -117,8 +126,10 @@ pub unsafe fn reduce(
 ///
 /// - `buff` must point to device memory for `count` elements of `datatype`, with no conflicting use
 ///   until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclBcast"))]
 #[inline]
@@ -130,6 +141,7 @@ pub unsafe fn bcast(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclBcast);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclBcast(buff.as_raw() as _, count, datatype, root, comm, stream) };
     if status == sys::ncclInProgress {
@@ -144,7 +156,8 @@ pub unsafe fn bcast(
 /// Copies the root's buffer to every rank.
 ///
 /// Calls [`ncclBroadcast`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -154,8 +167,10 @@ pub unsafe fn bcast(
 ///   no conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype`, with no conflicting
 ///   use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclBroadcast"))]
 #[inline]
@@ -168,6 +183,7 @@ pub unsafe fn broadcast(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclBroadcast);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclBroadcast(
@@ -192,7 +208,8 @@ pub unsafe fn broadcast(
 /// Combines all ranks' buffers, and gives each rank the result.
 ///
 /// Calls [`ncclAllReduce`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -202,8 +219,10 @@ pub unsafe fn broadcast(
 ///   use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype`, with no conflicting
 ///   use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclAllReduce"))]
 #[inline]
@@ -216,6 +235,7 @@ pub unsafe fn all_reduce(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclAllReduce);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclAllReduce(
@@ -240,7 +260,8 @@ pub unsafe fn all_reduce(
 /// Combines all ranks' buffers, and gives each rank one part of the result.
 ///
 /// Calls [`ncclReduceScatter`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -250,8 +271,10 @@ pub unsafe fn all_reduce(
 ///   with no conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `recvcount` elements of `datatype`, with no
 ///   conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclReduceScatter"))]
 #[inline]
@@ -264,6 +287,7 @@ pub unsafe fn reduce_scatter(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclReduceScatter);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclReduceScatter(
@@ -288,7 +312,8 @@ pub unsafe fn reduce_scatter(
 /// Gives each rank the buffers of all ranks, in order.
 ///
 /// Calls [`ncclAllGather`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -298,8 +323,10 @@ pub unsafe fn reduce_scatter(
 ///   conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `sendcount` elements of `datatype` for each rank,
 ///   with no conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclAllGather"))]
 #[inline]
@@ -311,6 +338,7 @@ pub unsafe fn all_gather(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclAllGather);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclAllGather(
@@ -334,7 +362,7 @@ pub unsafe fn all_gather(
 /// Sends each rank its own part of every rank's buffer.
 ///
 /// Calls [`ncclAlltoAll`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.28. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.28. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -344,8 +372,10 @@ pub unsafe fn all_gather(
 ///   no conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype` for each rank, with
 ///   no conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclAlltoAll"))]
 #[inline]
@@ -357,6 +387,7 @@ pub unsafe fn allto_all(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclAlltoAll);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclAlltoAll(
@@ -380,7 +411,7 @@ pub unsafe fn allto_all(
 /// Gives the root the buffers of all ranks, in order.
 ///
 /// Calls [`ncclGather`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html), since
-/// NCCL 2.28. Only if linked statically can a failure drain the latch.
+/// NCCL 2.28. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -390,8 +421,10 @@ pub unsafe fn allto_all(
 ///   use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype` for each rank, on
 ///   the root, with no conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclGather"))]
 #[inline]
@@ -404,6 +437,7 @@ pub unsafe fn gather(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclGather);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclGather(
@@ -428,7 +462,7 @@ pub unsafe fn gather(
 /// Gives each rank one part of the root's buffer.
 ///
 /// Calls [`ncclScatter`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html), since
-/// NCCL 2.28. Only if linked statically can a failure drain the latch.
+/// NCCL 2.28. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -438,8 +472,10 @@ pub unsafe fn gather(
 ///   the root, with no conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype`, with no conflicting
 ///   use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclScatter"))]
 #[inline]
@@ -452,6 +488,7 @@ pub unsafe fn scatter(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclScatter);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclScatter(
@@ -477,7 +514,7 @@ pub unsafe fn scatter(
 ///
 /// Calls
 /// [`ncclAllReduceConfig`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.31. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.31. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -487,10 +524,12 @@ pub unsafe fn scatter(
 ///   use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype`, with no conflicting
 ///   use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `config` must be null, or a configuration as NCCL's initialiser makes it, which with all that
 ///   it points to stays valid until the work has been queued.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclAllReduceConfig"))]
 #[inline]
@@ -504,6 +543,7 @@ pub unsafe fn all_reduce_config(
     stream: sys::cudaStream_t,
     config: *const sys::ncclCollConfig_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclAllReduceConfig);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclAllReduceConfig(
@@ -530,7 +570,7 @@ pub unsafe fn all_reduce_config(
 ///
 /// Calls
 /// [`ncclBroadcastConfig`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.31. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.31. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -540,10 +580,12 @@ pub unsafe fn all_reduce_config(
 ///   no conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype`, with no conflicting
 ///   use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `config` must be null, or a configuration as NCCL's initialiser makes it, which with all that
 ///   it points to stays valid until the work has been queued.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclBroadcastConfig"))]
 #[inline]
@@ -557,6 +599,7 @@ pub unsafe fn broadcast_config(
     stream: sys::cudaStream_t,
     config: *const sys::ncclCollConfig_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclBroadcastConfig);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclBroadcastConfig(
@@ -582,7 +625,7 @@ pub unsafe fn broadcast_config(
 /// Combines all ranks' buffers on the root.
 ///
 /// Calls [`ncclReduceConfig`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.31. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.31. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -592,10 +635,12 @@ pub unsafe fn broadcast_config(
 ///   use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype`, on the root, with
 ///   no conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `config` must be null, or a configuration as NCCL's initialiser makes it, which with all that
 ///   it points to stays valid until the work has been queued.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclReduceConfig"))]
 #[inline]
@@ -610,6 +655,7 @@ pub unsafe fn reduce_config(
     stream: sys::cudaStream_t,
     config: *const sys::ncclCollConfig_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclReduceConfig);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclReduceConfig(
@@ -637,7 +683,7 @@ pub unsafe fn reduce_config(
 ///
 /// Calls
 /// [`ncclAllGatherConfig`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.31. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.31. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -647,10 +693,12 @@ pub unsafe fn reduce_config(
 ///   conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `sendcount` elements of `datatype` for each rank,
 ///   with no conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `config` must be null, or a configuration as NCCL's initialiser makes it, which with all that
 ///   it points to stays valid until the work has been queued.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclAllGatherConfig"))]
 #[inline]
@@ -663,6 +711,7 @@ pub unsafe fn all_gather_config(
     stream: sys::cudaStream_t,
     config: *const sys::ncclCollConfig_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclAllGatherConfig);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclAllGatherConfig(
@@ -688,7 +737,7 @@ pub unsafe fn all_gather_config(
 ///
 /// Calls
 /// [`ncclReduceScatterConfig`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.31. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.31. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -698,10 +747,12 @@ pub unsafe fn all_gather_config(
 ///   with no conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `recvcount` elements of `datatype`, with no
 ///   conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `config` must be null, or a configuration as NCCL's initialiser makes it, which with all that
 ///   it points to stays valid until the work has been queued.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclReduceScatterConfig"))]
 #[inline]
@@ -715,6 +766,7 @@ pub unsafe fn reduce_scatter_config(
     stream: sys::cudaStream_t,
     config: *const sys::ncclCollConfig_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclReduceScatterConfig);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclReduceScatterConfig(
@@ -741,7 +793,7 @@ pub unsafe fn reduce_scatter_config(
 ///
 /// Calls
 /// [`ncclAlltoAllConfig`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.31. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.31. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -751,10 +803,12 @@ pub unsafe fn reduce_scatter_config(
 ///   no conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype` for each rank, with
 ///   no conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `config` must be null, or a configuration as NCCL's initialiser makes it, which with all that
 ///   it points to stays valid until the work has been queued.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclAlltoAllConfig"))]
 #[inline]
@@ -767,6 +821,7 @@ pub unsafe fn allto_all_config(
     stream: sys::cudaStream_t,
     config: *const sys::ncclCollConfig_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclAlltoAllConfig);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclAlltoAllConfig(
@@ -791,7 +846,7 @@ pub unsafe fn allto_all_config(
 /// Gives the root the buffers of all ranks, in order.
 ///
 /// Calls [`ncclGatherConfig`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.31. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.31. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -801,10 +856,12 @@ pub unsafe fn allto_all_config(
 ///   use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype` for each rank, on
 ///   the root, with no conflicting use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `config` must be null, or a configuration as NCCL's initialiser makes it, which with all that
 ///   it points to stays valid until the work has been queued.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclGatherConfig"))]
 #[inline]
@@ -818,6 +875,7 @@ pub unsafe fn gather_config(
     stream: sys::cudaStream_t,
     config: *const sys::ncclCollConfig_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclGatherConfig);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclGatherConfig(
@@ -843,7 +901,7 @@ pub unsafe fn gather_config(
 /// Gives each rank one part of the root's buffer.
 ///
 /// Calls [`ncclScatterConfig`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.31. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.31. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -853,10 +911,12 @@ pub unsafe fn gather_config(
 ///   the root, with no conflicting use until the stream has finished the work.
 /// - `recvbuff` must point to device memory for `count` elements of `datatype`, with no conflicting
 ///   use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `config` must be null, or a configuration as NCCL's initialiser makes it, which with all that
 ///   it points to stays valid until the work has been queued.
+/// - No other thread may use `comm` during the call.
 /// - All ranks must agree on the count and the type.
 #[doc(alias("ncclScatterConfig"))]
 #[inline]
@@ -870,6 +930,7 @@ pub unsafe fn scatter_config(
     stream: sys::cudaStream_t,
     config: *const sys::ncclCollConfig_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclScatterConfig);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclScatterConfig(
@@ -895,7 +956,7 @@ pub unsafe fn scatter_config(
 /// Sends a buffer to one rank.
 ///
 /// Calls [`ncclSend`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html), since
-/// NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -903,8 +964,10 @@ pub unsafe fn scatter_config(
 ///
 /// - `sendbuff` must point to device memory for `count` elements of `datatype`, with no conflicting
 ///   use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - The peer must receive the same count and type.
 #[doc(alias("ncclSend"))]
 #[inline]
@@ -916,6 +979,7 @@ pub unsafe fn send(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclSend);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclSend(sendbuff.as_raw() as _, count, datatype, peer, comm, stream)
@@ -932,7 +996,7 @@ pub unsafe fn send(
 /// Receives a buffer from one rank.
 ///
 /// Calls [`ncclRecv`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html), since
-/// NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -940,8 +1004,10 @@ pub unsafe fn send(
 ///
 /// - `recvbuff` must point to device memory for `count` elements of `datatype`, with no conflicting
 ///   use until the stream has finished the work.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - The peer must send the same count and type.
 #[doc(alias("ncclRecv"))]
 #[inline]
@@ -953,6 +1019,7 @@ pub unsafe fn recv(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclRecv);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclRecv(recvbuff.as_raw() as _, count, datatype, peer, comm, stream)
@@ -969,7 +1036,7 @@ pub unsafe fn recv(
 /// Writes a buffer into a peer's window, then signals the peer.
 ///
 /// Calls [`ncclPutSignal`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.29. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.29. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -977,9 +1044,11 @@ pub unsafe fn recv(
 ///
 /// - `localbuff` must point to device memory for `count` elements of `datatype`, with no
 ///   conflicting use until the stream has finished the work.
-/// - `peer_win` must be a live handle, or a special value that this call accepts.
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `peer_win` must be a live handle.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 /// - The range must lie within the peer's window, and nothing there may use it meanwhile.
 #[doc(alias("ncclPutSignal"))]
 #[inline]
@@ -995,6 +1064,7 @@ pub unsafe fn put_signal(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclPutSignal);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclPutSignal(
@@ -1023,14 +1093,16 @@ pub unsafe fn put_signal(
 /// Signals a peer without sending data.
 ///
 /// Calls [`ncclSignal`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html), since
-/// NCCL 2.29. Only if linked statically can a failure drain the latch.
+/// NCCL 2.29. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclSignal"))]
 #[inline]
 pub unsafe fn signal(
@@ -1040,6 +1112,7 @@ pub unsafe fn signal(
     comm: sys::ncclComm_t,
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclSignal);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclSignal(peer, sig_idx, ctx, 0, comm, stream) };
     if status == sys::ncclInProgress {
@@ -1054,14 +1127,16 @@ pub unsafe fn signal(
 /// Makes the stream wait for signals from peers.
 ///
 /// Calls [`ncclWaitSignal`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.29. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.29. Only if linked statically can it set the latch, which is then drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
 /// # Safety
 ///
-/// - `comm` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `comm` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `comm` during the call.
 #[doc(alias("ncclWaitSignal"))]
 #[inline]
 pub unsafe fn wait_signal(
@@ -1070,6 +1145,7 @@ pub unsafe fn wait_signal(
     stream: sys::cudaStream_t,
 ) -> Result<bool> {
     let n_desc = arguments::length(&[Some(signal_descs.len())], &symbols::ncclWaitSignal)?;
+    let _watch = crate::success::watch_latch(&symbols::ncclWaitSignal);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::ncclWaitSignal(n_desc, arguments::items(signal_descs), comm, stream)
@@ -1106,7 +1182,8 @@ pub unsafe fn group_start() -> Result<()> {
 /// Queues the calls that were collected since the group began.
 ///
 /// Calls [`ncclGroupEnd`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -1116,6 +1193,7 @@ pub unsafe fn group_start() -> Result<()> {
 #[doc(alias("ncclGroupEnd"))]
 #[inline]
 pub unsafe fn group_end() -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclGroupEnd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclGroupEnd() };
     if status == sys::ncclInProgress {
@@ -1131,7 +1209,8 @@ pub unsafe fn group_end() -> Result<bool> {
 ///
 /// Calls
 /// [`ncclGroupSimulateEnd`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-/// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+/// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+/// drained.
 ///
 /// `ncclInProgress` is no error: it gives `Ok(false)`.
 ///
@@ -1142,6 +1221,7 @@ pub unsafe fn group_end() -> Result<bool> {
 #[doc(alias("ncclGroupSimulateEnd"))]
 #[inline]
 pub unsafe fn group_simulate_end(sim_info: &mut sys::ncclSimInfo_t) -> Result<bool> {
+    let _watch = crate::success::watch_latch(&symbols::ncclGroupSimulateEnd);
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::ncclGroupSimulateEnd(sim_info) };
     if status == sys::ncclInProgress {

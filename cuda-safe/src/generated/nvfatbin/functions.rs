@@ -49,6 +49,7 @@ pub fn create(handle_indirect: &mut sys::nvFatbinHandle, options: &[CStrPtr<'_>]
 ///
 /// - `handle_indirect` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
+/// - No other thread may use `handle_indirect` during the call.
 /// - No copy of the handle may be used afterwards.
 #[doc(alias("nvFatbinDestroy"))]
 #[inline]
@@ -68,7 +69,8 @@ pub unsafe fn destroy(handle_indirect: &mut sys::nvFatbinHandle) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvFatbinAddPTX"))]
 #[inline]
 pub unsafe fn add_ptx(
@@ -103,7 +105,8 @@ pub unsafe fn add_ptx(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 /// - `code` must be a whole, well-formed image of its type, since the library trusts the offsets
 ///   inside it.
 #[doc(alias("nvFatbinAddCubin"))]
@@ -138,7 +141,8 @@ pub unsafe fn add_cubin(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 /// - `code` must be a whole, well-formed image of its type, since the library trusts the offsets
 ///   inside it.
 #[doc(alias("nvFatbinAddLTOIR"))]
@@ -175,7 +179,8 @@ pub unsafe fn add_ltoir(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 /// - `code` must be a whole, well-formed image of its type, since the library trusts the offsets
 ///   inside it.
 #[doc(alias("nvFatbinAddIndex"))]
@@ -199,7 +204,8 @@ pub unsafe fn add_index(handle: sys::nvFatbinHandle, code: &[u8], identifier: &C
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 /// - `code` must be a whole, well-formed image of its type, since the library trusts the offsets
 ///   inside it.
 #[doc(alias("nvFatbinAddReloc"))]
@@ -221,7 +227,8 @@ pub unsafe fn add_reloc(handle: sys::nvFatbinHandle, code: &[u8]) -> Result<()> 
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 /// - `code` must be a whole, well-formed image of its type, since the library trusts the offsets
 ///   inside it.
 #[doc(alias("nvFatbinAddTileIR"))]
@@ -256,7 +263,8 @@ pub unsafe fn add_tile_ir(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvFatbinSize"))]
 #[inline]
 pub unsafe fn size(handle: sys::nvFatbinHandle) -> Result<usize> {
@@ -278,7 +286,8 @@ pub unsafe fn size(handle: sys::nvFatbinHandle) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvFatbinGet"))]
 #[inline]
 pub unsafe fn get(handle: sys::nvFatbinHandle, buffer: &mut [u8]) -> Result<usize> {

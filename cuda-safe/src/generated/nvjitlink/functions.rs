@@ -34,6 +34,7 @@ pub fn create(handle: &mut sys::nvJitLinkHandle, options: &[CStrPtr<'_>]) -> Res
 ///
 /// - `handle` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `handle` during the call.
 /// - No copy of the handle may be used afterwards.
 #[doc(alias("nvJitLinkDestroy"))]
 #[inline]
@@ -53,7 +54,8 @@ pub unsafe fn destroy(handle: &mut sys::nvJitLinkHandle) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 /// - `data` must be a whole, well-formed image of its type, and PTX must end in a NUL, since the
 ///   linker trusts the offsets inside it. `name` must stay valid and unchanged until `complete` has
 ///   returned, since the linker keeps the pointer.
@@ -89,7 +91,8 @@ pub unsafe fn add_data(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 /// - The file must be a well-formed image of its type, since the linker trusts the offsets inside
 ///   it. `file_name` must stay valid and unchanged until `complete` has returned, since the linker
 ///   keeps the pointer.
@@ -115,8 +118,8 @@ pub unsafe fn add_file(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the handle during the call.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkComplete"))]
 #[inline]
 pub unsafe fn complete(handle: sys::nvJitLinkHandle) -> Result<()> {
@@ -135,7 +138,8 @@ pub unsafe fn complete(handle: sys::nvJitLinkHandle) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetLinkedCubinSize"))]
 #[inline]
 pub unsafe fn get_linked_cubin_size(handle: sys::nvJitLinkHandle) -> Result<usize> {
@@ -158,7 +162,8 @@ pub unsafe fn get_linked_cubin_size(handle: sys::nvJitLinkHandle) -> Result<usiz
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetLinkedCubin"))]
 #[inline]
 pub unsafe fn get_linked_cubin(handle: sys::nvJitLinkHandle, cubin: &mut [u8]) -> Result<usize> {
@@ -183,7 +188,8 @@ pub unsafe fn get_linked_cubin(handle: sys::nvJitLinkHandle, cubin: &mut [u8]) -
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetLinkedPtxSize"))]
 #[inline]
 pub unsafe fn get_linked_ptx_size(handle: sys::nvJitLinkHandle) -> Result<usize> {
@@ -205,7 +211,8 @@ pub unsafe fn get_linked_ptx_size(handle: sys::nvJitLinkHandle) -> Result<usize>
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetLinkedPtx"))]
 #[inline]
 pub unsafe fn get_linked_ptx(handle: sys::nvJitLinkHandle, ptx: &mut [u8]) -> Result<usize> {
@@ -230,7 +237,8 @@ pub unsafe fn get_linked_ptx(handle: sys::nvJitLinkHandle, ptx: &mut [u8]) -> Re
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetLinkedLTOIRSize"))]
 #[inline]
 pub unsafe fn get_linked_ltoir_size(handle: sys::nvJitLinkHandle) -> Result<usize> {
@@ -253,7 +261,8 @@ pub unsafe fn get_linked_ltoir_size(handle: sys::nvJitLinkHandle) -> Result<usiz
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetLinkedLTOIR"))]
 #[inline]
 pub unsafe fn get_linked_ltoir(handle: sys::nvJitLinkHandle, ltoir: &mut [u8]) -> Result<usize> {
@@ -278,7 +287,8 @@ pub unsafe fn get_linked_ltoir(handle: sys::nvJitLinkHandle, ltoir: &mut [u8]) -
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetErrorLogSize"))]
 #[inline]
 pub unsafe fn get_error_log_size(handle: sys::nvJitLinkHandle) -> Result<usize> {
@@ -300,7 +310,8 @@ pub unsafe fn get_error_log_size(handle: sys::nvJitLinkHandle) -> Result<usize> 
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetErrorLog"))]
 #[inline]
 pub unsafe fn get_error_log(handle: sys::nvJitLinkHandle, log: &mut [u8]) -> Result<usize> {
@@ -325,7 +336,8 @@ pub unsafe fn get_error_log(handle: sys::nvJitLinkHandle, log: &mut [u8]) -> Res
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetInfoLogSize"))]
 #[inline]
 pub unsafe fn get_info_log_size(handle: sys::nvJitLinkHandle) -> Result<usize> {
@@ -347,7 +359,8 @@ pub unsafe fn get_info_log_size(handle: sys::nvJitLinkHandle) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
+/// - No other thread may use `handle` during the call.
 #[doc(alias("nvJitLinkGetInfoLog"))]
 #[inline]
 pub unsafe fn get_info_log(handle: sys::nvJitLinkHandle, log: &mut [u8]) -> Result<usize> {

@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetUtilizationRates"))]
 #[inline]
 pub unsafe fn device_get_utilization_rates(
@@ -37,7 +37,7 @@ pub unsafe fn device_get_utilization_rates(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetEncoderUtilization"))]
 #[inline]
 pub unsafe fn device_get_encoder_utilization(
@@ -66,7 +66,7 @@ pub unsafe fn device_get_encoder_utilization(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetEncoderCapacity"))]
 #[inline]
 pub unsafe fn device_get_encoder_capacity(
@@ -93,7 +93,7 @@ pub unsafe fn device_get_encoder_capacity(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetEncoderStats"))]
 #[inline]
 pub unsafe fn device_get_encoder_stats(
@@ -127,7 +127,7 @@ pub unsafe fn device_get_encoder_stats(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetEncoderSessions"))]
 #[inline]
 pub unsafe fn device_get_encoder_sessions(
@@ -158,7 +158,7 @@ pub unsafe fn device_get_encoder_sessions(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDecoderUtilization"))]
 #[inline]
 pub unsafe fn device_get_decoder_utilization(
@@ -189,7 +189,7 @@ pub unsafe fn device_get_decoder_utilization(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetJpgUtilization"))]
 #[inline]
 pub unsafe fn device_get_jpg_utilization(device: sys::nvmlDevice_t) -> Result<(c_uint, c_uint)> {
@@ -214,7 +214,7 @@ pub unsafe fn device_get_jpg_utilization(device: sys::nvmlDevice_t) -> Result<(c
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetOfaUtilization"))]
 #[inline]
 pub unsafe fn device_get_ofa_utilization(device: sys::nvmlDevice_t) -> Result<(c_uint, c_uint)> {
@@ -237,7 +237,7 @@ pub unsafe fn device_get_ofa_utilization(device: sys::nvmlDevice_t) -> Result<(c
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetFBCStats"))]
 #[inline]
 pub unsafe fn device_get_fbc_stats(device: sys::nvmlDevice_t) -> Result<sys::nvmlFBCStats_t> {
@@ -260,7 +260,7 @@ pub unsafe fn device_get_fbc_stats(device: sys::nvmlDevice_t) -> Result<sys::nvm
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetFBCSessions"))]
 #[inline]
 pub unsafe fn device_get_fbc_sessions(
@@ -292,7 +292,7 @@ pub unsafe fn device_get_fbc_sessions(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v3"))]
 #[inline]
 pub unsafe fn device_get_compute_running_processes(
@@ -324,7 +324,7 @@ pub unsafe fn device_get_compute_running_processes(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGraphicsRunningProcesses", "nvmlDeviceGetGraphicsRunningProcesses_v3"))]
 #[inline]
 pub unsafe fn device_get_graphics_running_processes(
@@ -356,7 +356,7 @@ pub unsafe fn device_get_graphics_running_processes(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMPSComputeRunningProcesses", "nvmlDeviceGetMPSComputeRunningProcesses_v3"))]
 #[inline]
 pub unsafe fn device_get_mps_compute_running_processes(
@@ -386,7 +386,7 @@ pub unsafe fn device_get_mps_compute_running_processes(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `plist` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - `procArray` must be null or point to `numProcArrayEntries` writable entries.
@@ -415,7 +415,7 @@ pub unsafe fn device_get_running_process_detail_list(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetSamples"))]
 #[inline]
 pub unsafe fn device_get_samples(
@@ -450,7 +450,7 @@ pub unsafe fn device_get_samples(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAccountingMode"))]
 #[inline]
 pub unsafe fn device_get_accounting_mode(
@@ -472,7 +472,7 @@ pub unsafe fn device_get_accounting_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAccountingStats"))]
 #[inline]
 pub unsafe fn device_get_accounting_stats(
@@ -497,7 +497,7 @@ pub unsafe fn device_get_accounting_stats(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAccountingPids"))]
 #[inline]
 pub unsafe fn device_get_accounting_pids(
@@ -522,7 +522,7 @@ pub unsafe fn device_get_accounting_pids(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAccountingBufferSize"))]
 #[inline]
 pub unsafe fn device_get_accounting_buffer_size(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -542,7 +542,7 @@ pub unsafe fn device_get_accounting_buffer_size(device: sys::nvmlDevice_t) -> Re
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAccountingStats_v2"))]
 #[inline]
 pub unsafe fn device_get_accounting_stats_v2(
@@ -567,7 +567,7 @@ pub unsafe fn device_get_accounting_stats_v2(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetProcessUtilization"))]
 #[inline]
 pub unsafe fn device_get_process_utilization(
@@ -599,7 +599,7 @@ pub unsafe fn device_get_process_utilization(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `proceses_util_info` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
 /// - `procUtilArray` must be null or point to `processSamplesCount` writable entries.
@@ -625,7 +625,7 @@ pub unsafe fn device_get_processes_utilization_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetAccountingMode"))]
 #[inline]
 pub unsafe fn device_set_accounting_mode(
@@ -647,7 +647,7 @@ pub unsafe fn device_set_accounting_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceClearAccountingPids"))]
 #[inline]
 pub unsafe fn device_clear_accounting_pids(device: sys::nvmlDevice_t) -> Result<()> {
@@ -668,11 +668,12 @@ pub unsafe fn device_clear_accounting_pids(device: sys::nvmlDevice_t) -> Result<
 ///
 /// - `metrics_get` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `version` must be `NVML_GPM_METRICS_GET_VERSION`, `numMetrics` must not exceed the length of
-///   `metrics`, and both samples must have been recorded.
+/// - `numMetrics` must not exceed the length of `metrics`, and both samples must have been
+///   recorded.
 #[doc(alias("nvmlGpmMetricsGet"))]
 #[inline]
 pub unsafe fn gpm_metrics_get(metrics_get: &mut sys::nvmlGpmMetricsGet_t) -> Result<()> {
+    metrics_get.version = sys::NVML_GPM_METRICS_GET_VERSION as _;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::nvmlGpmMetricsGet(metrics_get) };
     if status.0 != 0 {
@@ -688,7 +689,8 @@ pub unsafe fn gpm_metrics_get(metrics_get: &mut sys::nvmlGpmMetricsGet_t) -> Res
 ///
 /// # Safety
 ///
-/// - `gpm_sample` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `gpm_sample` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("nvmlGpmSampleFree"))]
 #[inline]
 pub unsafe fn gpm_sample_free(gpm_sample: sys::nvmlGpmSample_t) -> Result<()> {
@@ -723,8 +725,9 @@ pub fn gpm_sample_alloc() -> Result<sys::nvmlGpmSample_t> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
-/// - `gpm_sample` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
+/// - `gpm_sample` must be a live handle.
+/// - No other thread may change `gpm_sample` during the call, or use what the call changes.
 #[doc(alias("nvmlGpmSampleGet"))]
 #[inline]
 pub unsafe fn gpm_sample_get(
@@ -746,8 +749,9 @@ pub unsafe fn gpm_sample_get(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
-/// - `gpm_sample` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
+/// - `gpm_sample` must be a live handle.
+/// - No other thread may change `gpm_sample` during the call, or use what the call changes.
 #[doc(alias("nvmlGpmMigSampleGet"))]
 #[inline]
 pub unsafe fn gpm_mig_sample_get(
@@ -770,14 +774,14 @@ pub unsafe fn gpm_mig_sample_get(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
-/// - `version` must be `NVML_GPM_SUPPORT_VERSION`.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlGpmQueryDeviceSupport"))]
 #[inline]
 pub unsafe fn gpm_query_device_support(
     device: sys::nvmlDevice_t,
     gpm_support: &mut sys::nvmlGpmSupport_t,
 ) -> Result<()> {
+    gpm_support.version = sys::NVML_GPM_SUPPORT_VERSION as _;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::nvmlGpmQueryDeviceSupport(device, gpm_support) };
     if status.0 != 0 {
@@ -793,7 +797,7 @@ pub unsafe fn gpm_query_device_support(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlGpmQueryIfStreamingEnabled"))]
 #[inline]
 pub unsafe fn gpm_query_if_streaming_enabled(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -813,7 +817,7 @@ pub unsafe fn gpm_query_if_streaming_enabled(device: sys::nvmlDevice_t) -> Resul
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlGpmSetStreamingEnabled"))]
 #[inline]
 pub unsafe fn gpm_set_streaming_enabled(device: sys::nvmlDevice_t, state: c_uint) -> Result<()> {

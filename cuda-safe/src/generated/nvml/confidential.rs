@@ -47,7 +47,7 @@ pub fn system_get_conf_compute_state() -> Result<sys::nvmlConfComputeSystemState
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetConfComputeMemSizeInfo"))]
 #[inline]
 pub unsafe fn device_get_conf_compute_mem_size_info(
@@ -87,7 +87,7 @@ pub fn system_get_conf_compute_gpus_ready_state() -> Result<bool> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetConfComputeProtectedMemoryUsage"))]
 #[inline]
 pub unsafe fn device_get_conf_compute_protected_memory_usage(
@@ -112,7 +112,7 @@ pub unsafe fn device_get_conf_compute_protected_memory_usage(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetConfComputeGpuCertificate"))]
 #[inline]
 pub unsafe fn device_get_conf_compute_gpu_certificate(
@@ -135,7 +135,7 @@ pub unsafe fn device_get_conf_compute_gpu_certificate(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetConfComputeGpuAttestationReport"))]
 #[inline]
 pub unsafe fn device_get_conf_compute_gpu_attestation_report(
@@ -180,7 +180,7 @@ pub fn system_get_conf_compute_key_rotation_threshold_info() -> Result<sys::nvml
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetConfComputeUnprotectedMemSize"))]
 #[inline]
 pub unsafe fn device_set_conf_compute_unprotected_mem_size(

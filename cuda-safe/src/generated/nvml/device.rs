@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAttributes", "nvmlDeviceGetAttributes_v2"))]
 #[inline]
 pub unsafe fn device_get_attributes(
@@ -35,7 +35,7 @@ pub unsafe fn device_get_attributes(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetName"))]
 #[inline]
 pub unsafe fn device_get_name<'a>(
@@ -60,7 +60,7 @@ pub unsafe fn device_get_name<'a>(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetBrand"))]
 #[inline]
 pub unsafe fn device_get_brand(device: sys::nvmlDevice_t) -> Result<sys::nvmlBrandType_t> {
@@ -80,7 +80,7 @@ pub unsafe fn device_get_brand(device: sys::nvmlDevice_t) -> Result<sys::nvmlBra
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetIndex"))]
 #[inline]
 pub unsafe fn device_get_index(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -100,7 +100,7 @@ pub unsafe fn device_get_index(device: sys::nvmlDevice_t) -> Result<c_uint> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetSerial"))]
 #[inline]
 pub unsafe fn device_get_serial<'a>(
@@ -125,7 +125,7 @@ pub unsafe fn device_get_serial<'a>(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetModuleId"))]
 #[inline]
 pub unsafe fn device_get_module_id(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -145,7 +145,7 @@ pub unsafe fn device_get_module_id(device: sys::nvmlDevice_t) -> Result<c_uint> 
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetC2cModeInfoV"))]
 #[inline]
 pub unsafe fn device_get_c2c_mode_info_v(
@@ -167,7 +167,7 @@ pub unsafe fn device_get_c2c_mode_info_v(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMemoryAffinity"))]
 #[inline]
 pub unsafe fn device_get_memory_affinity(
@@ -199,7 +199,7 @@ pub unsafe fn device_get_memory_affinity(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCpuAffinityWithinScope"))]
 #[inline]
 pub unsafe fn device_get_cpu_affinity_within_scope(
@@ -230,7 +230,7 @@ pub unsafe fn device_get_cpu_affinity_within_scope(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCpuAffinity"))]
 #[inline]
 pub unsafe fn device_get_cpu_affinity(
@@ -255,7 +255,7 @@ pub unsafe fn device_get_cpu_affinity(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetCpuAffinity"))]
 #[inline]
 pub unsafe fn device_set_cpu_affinity(device: sys::nvmlDevice_t) -> Result<()> {
@@ -274,7 +274,7 @@ pub unsafe fn device_set_cpu_affinity(device: sys::nvmlDevice_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceClearCpuAffinity"))]
 #[inline]
 pub unsafe fn device_clear_cpu_affinity(device: sys::nvmlDevice_t) -> Result<()> {
@@ -293,7 +293,7 @@ pub unsafe fn device_clear_cpu_affinity(device: sys::nvmlDevice_t) -> Result<()>
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNumaNodeId"))]
 #[inline]
 pub unsafe fn device_get_numa_node_id(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -313,7 +313,7 @@ pub unsafe fn device_get_numa_node_id(device: sys::nvmlDevice_t) -> Result<c_uin
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAddressingMode"))]
 #[inline]
 pub unsafe fn device_get_addressing_mode(
@@ -337,8 +337,8 @@ pub unsafe fn device_get_addressing_mode(
 ///
 /// # Safety
 ///
-/// - `device1` must be a live handle, or a special value that this call accepts.
-/// - `device2` must be a live handle, or a special value that this call accepts.
+/// - `device1` must be a live handle.
+/// - `device2` must be a live handle.
 #[doc(alias("nvmlDeviceGetTopologyCommonAncestor"))]
 #[inline]
 pub unsafe fn device_get_topology_common_ancestor(
@@ -366,7 +366,7 @@ pub unsafe fn device_get_topology_common_ancestor(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetTopologyNearestGpus"))]
 #[inline]
 pub unsafe fn device_get_topology_nearest_gpus(
@@ -374,6 +374,14 @@ pub unsafe fn device_get_topology_nearest_gpus(
     level: sys::nvmlGpuTopologyLevel_t,
     device_array: &mut [sys::nvmlDevice_t],
 ) -> Result<usize> {
+    let mut device_array = device_array;
+    if !device_array.is_empty() {
+        // SAFETY: it gets the same arguments, under the same terms.
+        match unsafe { device_get_topology_nearest_gpus(device, level, &mut []) }?.min(device_array.len()) {
+            0 => return Ok(0),
+            total => device_array = &mut device_array[..total],
+        }
+    }
     let mut count: c_uint = arguments::length(&[Some(device_array.len())], &symbols::nvmlDeviceGetTopologyNearestGpus)?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
@@ -397,8 +405,8 @@ pub unsafe fn device_get_topology_nearest_gpus(
 ///
 /// # Safety
 ///
-/// - `device1` must be a live handle, or a special value that this call accepts.
-/// - `device2` must be a live handle, or a special value that this call accepts.
+/// - `device1` must be a live handle.
+/// - `device2` must be a live handle.
 #[doc(alias("nvmlDeviceGetP2PStatus"))]
 #[inline]
 pub unsafe fn device_get_p2p_status(
@@ -424,7 +432,7 @@ pub unsafe fn device_get_p2p_status(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetUUID"))]
 #[inline]
 pub unsafe fn device_get_uuid<'a>(
@@ -449,7 +457,7 @@ pub unsafe fn device_get_uuid<'a>(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMinorNumber"))]
 #[inline]
 pub unsafe fn device_get_minor_number(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -469,7 +477,7 @@ pub unsafe fn device_get_minor_number(device: sys::nvmlDevice_t) -> Result<c_uin
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetBoardPartNumber"))]
 #[inline]
 pub unsafe fn device_get_board_part_number<'a>(
@@ -494,7 +502,7 @@ pub unsafe fn device_get_board_part_number<'a>(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetInforomVersion"))]
 #[inline]
 pub unsafe fn device_get_inforom_version<'a>(
@@ -525,7 +533,7 @@ pub unsafe fn device_get_inforom_version<'a>(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetInforomImageVersion"))]
 #[inline]
 pub unsafe fn device_get_inforom_image_version<'a>(
@@ -551,7 +559,7 @@ pub unsafe fn device_get_inforom_image_version<'a>(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetInforomConfigurationChecksum"))]
 #[inline]
 pub unsafe fn device_get_inforom_configuration_checksum(
@@ -575,7 +583,7 @@ pub unsafe fn device_get_inforom_configuration_checksum(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceValidateInforom"))]
 #[inline]
 pub unsafe fn device_validate_inforom(device: sys::nvmlDevice_t) -> Result<()> {
@@ -596,7 +604,7 @@ pub unsafe fn device_validate_inforom(device: sys::nvmlDevice_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetLastBBXFlushTime"))]
 #[inline]
 pub unsafe fn device_get_last_bbx_flush_time(
@@ -621,7 +629,7 @@ pub unsafe fn device_get_last_bbx_flush_time(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetBBXTimeData_v1"))]
 #[inline]
 pub unsafe fn device_get_bbx_time_data_v1(
@@ -643,7 +651,7 @@ pub unsafe fn device_get_bbx_time_data_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuUptime_v1"))]
 #[inline]
 pub unsafe fn device_get_gpu_uptime_v1(
@@ -665,7 +673,7 @@ pub unsafe fn device_get_gpu_uptime_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDisplayMode"))]
 #[inline]
 pub unsafe fn device_get_display_mode(device: sys::nvmlDevice_t) -> Result<sys::nvmlEnableState_t> {
@@ -685,7 +693,7 @@ pub unsafe fn device_get_display_mode(device: sys::nvmlDevice_t) -> Result<sys::
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDisplayActive"))]
 #[inline]
 pub unsafe fn device_get_display_active(
@@ -707,7 +715,7 @@ pub unsafe fn device_get_display_active(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPersistenceMode"))]
 #[inline]
 pub unsafe fn device_get_persistence_mode(
@@ -729,7 +737,7 @@ pub unsafe fn device_get_persistence_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPciInfoExt"))]
 #[inline]
 pub unsafe fn device_get_pci_info_ext(device: sys::nvmlDevice_t) -> Result<sys::nvmlPciInfoExt_t> {
@@ -750,7 +758,7 @@ pub unsafe fn device_get_pci_info_ext(device: sys::nvmlDevice_t) -> Result<sys::
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPciInfo", "nvmlDeviceGetPciInfo_v3"))]
 #[inline]
 pub unsafe fn device_get_pci_info(device: sys::nvmlDevice_t) -> Result<sys::nvmlPciInfo_t> {
@@ -771,7 +779,7 @@ pub unsafe fn device_get_pci_info(device: sys::nvmlDevice_t) -> Result<sys::nvml
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMaxPcieLinkGeneration"))]
 #[inline]
 pub unsafe fn device_get_max_pcie_link_generation(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -792,7 +800,7 @@ pub unsafe fn device_get_max_pcie_link_generation(device: sys::nvmlDevice_t) -> 
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuMaxPcieLinkGeneration"))]
 #[inline]
 pub unsafe fn device_get_gpu_max_pcie_link_generation(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -814,7 +822,7 @@ pub unsafe fn device_get_gpu_max_pcie_link_generation(device: sys::nvmlDevice_t)
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMaxPcieLinkWidth"))]
 #[inline]
 pub unsafe fn device_get_max_pcie_link_width(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -835,7 +843,7 @@ pub unsafe fn device_get_max_pcie_link_width(device: sys::nvmlDevice_t) -> Resul
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCurrPcieLinkGeneration"))]
 #[inline]
 pub unsafe fn device_get_curr_pcie_link_generation(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -857,7 +865,7 @@ pub unsafe fn device_get_curr_pcie_link_generation(device: sys::nvmlDevice_t) ->
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCurrPcieLinkWidth"))]
 #[inline]
 pub unsafe fn device_get_curr_pcie_link_width(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -877,7 +885,7 @@ pub unsafe fn device_get_curr_pcie_link_width(device: sys::nvmlDevice_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPcieThroughput"))]
 #[inline]
 pub unsafe fn device_get_pcie_throughput(
@@ -900,7 +908,7 @@ pub unsafe fn device_get_pcie_throughput(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPcieReplayCounter"))]
 #[inline]
 pub unsafe fn device_get_pcie_replay_counter(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -922,7 +930,7 @@ pub unsafe fn device_get_pcie_replay_counter(device: sys::nvmlDevice_t) -> Resul
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuOperationMode"))]
 #[inline]
 pub unsafe fn device_get_gpu_operation_mode(
@@ -947,7 +955,7 @@ pub unsafe fn device_get_gpu_operation_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetComputeMode"))]
 #[inline]
 pub unsafe fn device_get_compute_mode(device: sys::nvmlDevice_t) -> Result<sys::nvmlComputeMode_t> {
@@ -970,7 +978,7 @@ pub unsafe fn device_get_compute_mode(device: sys::nvmlDevice_t) -> Result<sys::
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCudaComputeCapability"))]
 #[inline]
 pub unsafe fn device_get_cuda_compute_capability(
@@ -995,7 +1003,7 @@ pub unsafe fn device_get_cuda_compute_capability(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetBoardId"))]
 #[inline]
 pub unsafe fn device_get_board_id(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -1015,7 +1023,7 @@ pub unsafe fn device_get_board_id(device: sys::nvmlDevice_t) -> Result<c_uint> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMultiGpuBoard"))]
 #[inline]
 pub unsafe fn device_get_multi_gpu_board(device: sys::nvmlDevice_t) -> Result<bool> {
@@ -1037,7 +1045,7 @@ pub unsafe fn device_get_multi_gpu_board(device: sys::nvmlDevice_t) -> Result<bo
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDriverModel", "nvmlDeviceGetDriverModel_v2"))]
 #[inline]
 pub unsafe fn device_get_driver_model(
@@ -1062,7 +1070,7 @@ pub unsafe fn device_get_driver_model(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVbiosVersion"))]
 #[inline]
 pub unsafe fn device_get_vbios_version<'a>(
@@ -1087,7 +1095,7 @@ pub unsafe fn device_get_vbios_version<'a>(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetBridgeChipInfo"))]
 #[inline]
 pub unsafe fn device_get_bridge_chip_info(
@@ -1109,8 +1117,8 @@ pub unsafe fn device_get_bridge_chip_info(
 ///
 /// # Safety
 ///
-/// - `device1` must be a live handle, or a special value that this call accepts.
-/// - `device2` must be a live handle, or a special value that this call accepts.
+/// - `device1` must be a live handle.
+/// - `device2` must be a live handle.
 #[doc(alias("nvmlDeviceOnSameBoard"))]
 #[inline]
 pub unsafe fn device_on_same_board(
@@ -1133,7 +1141,7 @@ pub unsafe fn device_on_same_board(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAPIRestriction"))]
 #[inline]
 pub unsafe fn device_get_api_restriction(
@@ -1158,7 +1166,7 @@ pub unsafe fn device_get_api_restriction(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetIrqNum"))]
 #[inline]
 pub unsafe fn device_get_irq_num(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -1178,7 +1186,7 @@ pub unsafe fn device_get_irq_num(device: sys::nvmlDevice_t) -> Result<c_uint> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNumGpuCores"))]
 #[inline]
 pub unsafe fn device_get_num_gpu_cores(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -1198,7 +1206,7 @@ pub unsafe fn device_get_num_gpu_cores(device: sys::nvmlDevice_t) -> Result<c_ui
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPcieLinkMaxSpeed"))]
 #[inline]
 pub unsafe fn device_get_pcie_link_max_speed(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -1218,7 +1226,7 @@ pub unsafe fn device_get_pcie_link_max_speed(device: sys::nvmlDevice_t) -> Resul
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPcieSpeed"))]
 #[inline]
 pub unsafe fn device_get_pcie_speed(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -1238,7 +1246,7 @@ pub unsafe fn device_get_pcie_speed(device: sys::nvmlDevice_t) -> Result<c_uint>
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetBusType"))]
 #[inline]
 pub unsafe fn device_get_bus_type(device: sys::nvmlDevice_t) -> Result<sys::nvmlBusType_t> {
@@ -1258,7 +1266,7 @@ pub unsafe fn device_get_bus_type(device: sys::nvmlDevice_t) -> Result<sys::nvml
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGspFirmwareVersion"))]
 #[inline]
 pub unsafe fn device_get_gsp_firmware_version(device: sys::nvmlDevice_t) -> Result<[u8; 64]> {
@@ -1282,7 +1290,7 @@ pub unsafe fn device_get_gsp_firmware_version(device: sys::nvmlDevice_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGspFirmwareMode"))]
 #[inline]
 pub unsafe fn device_get_gsp_firmware_mode(device: sys::nvmlDevice_t) -> Result<(bool, bool)> {
@@ -1305,7 +1313,7 @@ pub unsafe fn device_get_gsp_firmware_mode(device: sys::nvmlDevice_t) -> Result<
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetArchitecture"))]
 #[inline]
 pub unsafe fn device_get_architecture(
@@ -1327,7 +1335,7 @@ pub unsafe fn device_get_architecture(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPlatformInfo"))]
 #[inline]
 pub unsafe fn device_get_platform_info(
@@ -1350,7 +1358,7 @@ pub unsafe fn device_get_platform_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPdi"))]
 #[inline]
 pub unsafe fn device_get_pdi(device: sys::nvmlDevice_t) -> Result<sys::nvmlPdi_t> {
@@ -1371,7 +1379,7 @@ pub unsafe fn device_get_pdi(device: sys::nvmlDevice_t) -> Result<sys::nvmlPdi_t
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - The name must end in a zero byte.
 #[doc(alias("nvmlDeviceSetHostname_v1"))]
 #[inline]
@@ -1394,7 +1402,7 @@ pub unsafe fn device_set_hostname_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetHostname_v1"))]
 #[inline]
 pub unsafe fn device_get_hostname_v1(device: sys::nvmlDevice_t) -> Result<sys::nvmlHostname_v1_t> {
@@ -1414,7 +1422,7 @@ pub unsafe fn device_get_hostname_v1(device: sys::nvmlDevice_t) -> Result<sys::n
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - After turning it off, the handle must be looked up again.
 #[doc(alias("nvmlDeviceSetPersistenceMode"))]
 #[inline]
@@ -1437,7 +1445,7 @@ pub unsafe fn device_set_persistence_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetComputeMode"))]
 #[inline]
 pub unsafe fn device_set_compute_mode(
@@ -1459,7 +1467,7 @@ pub unsafe fn device_set_compute_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetDriverModel"))]
 #[inline]
 pub unsafe fn device_set_driver_model(
@@ -1482,7 +1490,7 @@ pub unsafe fn device_set_driver_model(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetGpuOperationMode"))]
 #[inline]
 pub unsafe fn device_set_gpu_operation_mode(
@@ -1504,7 +1512,7 @@ pub unsafe fn device_set_gpu_operation_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetAPIRestriction"))]
 #[inline]
 pub unsafe fn device_set_api_restriction(
@@ -1527,7 +1535,7 @@ pub unsafe fn device_set_api_restriction(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetFieldValues"))]
 #[inline]
 pub unsafe fn device_get_field_values(
@@ -1552,7 +1560,7 @@ pub unsafe fn device_get_field_values(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceClearFieldValues"))]
 #[inline]
 pub unsafe fn device_clear_field_values(
@@ -1577,7 +1585,7 @@ pub unsafe fn device_clear_field_values(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `dataSize` must not exceed the size of the struct's data.
 #[doc(alias("nvmlDeviceReadWritePRM_v1"))]
 #[inline]
@@ -1600,7 +1608,7 @@ pub unsafe fn device_read_write_prm_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `counter_list` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `counters` must point to `numCounters` writable entries.
@@ -1625,7 +1633,7 @@ pub unsafe fn device_read_prm_counters_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCapabilities"))]
 #[inline]
 pub unsafe fn device_get_capabilities(
@@ -1648,7 +1656,7 @@ pub unsafe fn device_get_capabilities(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetRusdSettings_v1"))]
 #[inline]
 pub unsafe fn device_set_rusd_settings_v1(

@@ -29,8 +29,8 @@ pub fn event_set_create() -> Result<sys::nvmlEventSet_t> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
-/// - `set` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
+/// - `set` must be a live handle.
 #[doc(alias("nvmlDeviceRegisterEvents"))]
 #[inline]
 pub unsafe fn device_register_events(
@@ -53,7 +53,7 @@ pub unsafe fn device_register_events(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetSupportedEventTypes"))]
 #[inline]
 pub unsafe fn device_get_supported_event_types(device: sys::nvmlDevice_t) -> Result<c_ulonglong> {
@@ -75,7 +75,7 @@ pub unsafe fn device_get_supported_event_types(device: sys::nvmlDevice_t) -> Res
 ///
 /// # Safety
 ///
-/// - `set` must be a live handle, or a special value that this call accepts.
+/// - `set` must be a live handle.
 #[doc(alias("nvmlEventSetWait", "nvmlEventSetWait_v2"))]
 #[inline]
 pub unsafe fn event_set_wait(
@@ -102,7 +102,7 @@ pub unsafe fn event_set_wait(
 ///
 /// # Safety
 ///
-/// - `event_set` must be a live handle, or a special value that this call accepts.
+/// - `event_set` must be a live handle.
 /// - `uuid` must end in a zero byte.
 #[doc(alias("nvmlEventSetRegisterGpuOperationalEvents_v1"))]
 #[inline]
@@ -127,7 +127,7 @@ pub unsafe fn event_set_register_gpu_operational_events_v1(
 ///
 /// # Safety
 ///
-/// - `set` must be a live handle, or a special value that this call accepts.
+/// - `set` must be a live handle.
 #[doc(alias("nvmlEventSetWait_v3"))]
 #[inline]
 pub unsafe fn event_set_wait_v3(
@@ -152,7 +152,7 @@ pub unsafe fn event_set_wait_v3(
 ///
 /// # Safety
 ///
-/// - `set` must be a live handle, or a special value that this call accepts.
+/// - `set` must be a live handle.
 #[doc(alias("nvmlEventSetGetContextCount_v1"))]
 #[inline]
 pub unsafe fn event_set_get_context_count_v1(
@@ -174,7 +174,7 @@ pub unsafe fn event_set_get_context_count_v1(
 ///
 /// # Safety
 ///
-/// - `set` must be a live handle, or a special value that this call accepts.
+/// - `set` must be a live handle.
 #[doc(alias("nvmlEventSetGetContextInfo_v1"))]
 #[inline]
 pub unsafe fn event_set_get_context_info_v1(
@@ -196,7 +196,7 @@ pub unsafe fn event_set_get_context_info_v1(
 ///
 /// # Safety
 ///
-/// - `set` must be a live handle, or a special value that this call accepts.
+/// - `set` must be a live handle.
 /// - `params` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - `data` must be null or hold `dataSize` writable bytes.
@@ -222,7 +222,7 @@ pub unsafe fn event_set_get_context_data_v1(
 ///
 /// # Safety
 ///
-/// - `set` must be a live handle, or a special value that this call accepts.
+/// - `set` must be a live handle.
 #[doc(alias("nvmlEventSetGetGpuOperationalEventContextLegacyXid_v1"))]
 #[inline]
 pub unsafe fn event_set_get_gpu_operational_event_context_legacy_xid_v1(
@@ -244,7 +244,8 @@ pub unsafe fn event_set_get_gpu_operational_event_context_legacy_xid_v1(
 ///
 /// # Safety
 ///
-/// - `set` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `set` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("nvmlEventSetFree"))]
 #[inline]
 pub unsafe fn event_set_free(set: sys::nvmlEventSet_t) -> Result<()> {

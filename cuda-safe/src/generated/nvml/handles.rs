@@ -21,7 +21,7 @@ impl ComputeInstance {
     ///
     /// # Safety
     ///
-    /// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+    /// - `gpu_instance` must be a live handle.
     pub unsafe fn new(gpu_instance: sys::nvmlGpuInstance_t, profile_id: c_uint) -> Result<Self> {
         // SAFETY: it gets the same arguments, under the same terms.
         let raw = unsafe { super::gpu_instance_create_compute_instance(gpu_instance, profile_id) }?;
@@ -37,7 +37,7 @@ impl ComputeInstance {
     ///
     /// # Safety
     ///
-    /// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+    /// - `gpu_instance` must be a live handle.
     pub unsafe fn with_placement(
         gpu_instance: sys::nvmlGpuInstance_t,
         profile_id: c_uint,
@@ -101,7 +101,7 @@ impl GpuInstance {
     ///
     /// # Safety
     ///
-    /// - `device` must be a live handle, or a special value that this call accepts.
+    /// - `device` must be a live handle.
     pub unsafe fn new(device: sys::nvmlDevice_t, profile_id: c_uint) -> Result<Self> {
         // SAFETY: it gets the same arguments, under the same terms.
         let raw = unsafe { super::device_create_gpu_instance(device, profile_id) }?;
@@ -117,7 +117,7 @@ impl GpuInstance {
     ///
     /// # Safety
     ///
-    /// - `device` must be a live handle, or a special value that this call accepts.
+    /// - `device` must be a live handle.
     pub unsafe fn with_placement(
         device: sys::nvmlDevice_t,
         profile_id: c_uint,

@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetRepairStatus"))]
 #[inline]
 pub unsafe fn device_get_repair_status(
@@ -37,7 +37,7 @@ pub unsafe fn device_get_repair_status(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetUnrepairableMemoryFlag_v1"))]
 #[inline]
 pub unsafe fn device_get_unrepairable_memory_flag_v1(
@@ -61,7 +61,7 @@ pub unsafe fn device_get_unrepairable_memory_flag_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMemoryInfo"))]
 #[inline]
 pub unsafe fn device_get_memory_info(device: sys::nvmlDevice_t) -> Result<sys::nvmlMemory_t> {
@@ -81,7 +81,7 @@ pub unsafe fn device_get_memory_info(device: sys::nvmlDevice_t) -> Result<sys::n
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMemoryInfo_v2"))]
 #[inline]
 pub unsafe fn device_get_memory_info_v2(device: sys::nvmlDevice_t) -> Result<sys::nvmlMemory_v2_t> {
@@ -102,7 +102,7 @@ pub unsafe fn device_get_memory_info_v2(device: sys::nvmlDevice_t) -> Result<sys
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `limits` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - `nameSpace` must be a C string.
@@ -127,7 +127,7 @@ pub unsafe fn device_set_memory_limits_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `limits` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - `nameSpace` must be a C string.
@@ -154,7 +154,7 @@ pub unsafe fn device_get_memory_limits_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDramEncryptionMode"))]
 #[inline]
 pub unsafe fn device_get_dram_encryption_mode(
@@ -181,14 +181,17 @@ pub unsafe fn device_get_dram_encryption_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
-/// - `version` must be `nvmlDramEncryptionInfo_v1`.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetDramEncryptionMode"))]
 #[inline]
 pub unsafe fn device_set_dram_encryption_mode(
     device: sys::nvmlDevice_t,
     dram_encryption: &sys::nvmlDramEncryptionInfo_t,
 ) -> Result<()> {
+    let dram_encryption = &sys::nvmlDramEncryptionInfo_t {
+        version: sys::nvmlDramEncryptionInfo_v1 as _,
+        ..*dram_encryption
+    };
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::nvmlDeviceSetDramEncryptionMode(device, dram_encryption) };
     if status.0 != 0 {
@@ -206,7 +209,7 @@ pub unsafe fn device_set_dram_encryption_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetEccMode"))]
 #[inline]
 pub unsafe fn device_get_ecc_mode(
@@ -229,7 +232,7 @@ pub unsafe fn device_get_ecc_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDefaultEccMode"))]
 #[inline]
 pub unsafe fn device_get_default_ecc_mode(
@@ -251,7 +254,7 @@ pub unsafe fn device_get_default_ecc_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetTotalEccErrors"))]
 #[inline]
 pub unsafe fn device_get_total_ecc_errors(
@@ -277,7 +280,7 @@ pub unsafe fn device_get_total_ecc_errors(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDetailedEccErrors"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -304,7 +307,7 @@ pub unsafe fn device_get_detailed_ecc_errors(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMemoryErrorCounter"))]
 #[inline]
 pub unsafe fn device_get_memory_error_counter(
@@ -337,7 +340,7 @@ pub unsafe fn device_get_memory_error_counter(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetBAR1MemoryInfo"))]
 #[inline]
 pub unsafe fn device_get_bar1_memory_info(
@@ -359,7 +362,7 @@ pub unsafe fn device_get_bar1_memory_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMemoryBusWidth"))]
 #[inline]
 pub unsafe fn device_get_memory_bus_width(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -379,7 +382,7 @@ pub unsafe fn device_get_memory_bus_width(device: sys::nvmlDevice_t) -> Result<c
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetSramEccErrorStatus"))]
 #[inline]
 pub unsafe fn device_get_sram_ecc_error_status(
@@ -405,7 +408,7 @@ pub unsafe fn device_get_sram_ecc_error_status(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetRetiredPages"))]
 #[inline]
 pub unsafe fn device_get_retired_pages(
@@ -436,7 +439,7 @@ pub unsafe fn device_get_retired_pages(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `addresses` must point to `pageCount` writable elements.
 /// - `timestamps` must point to `pageCount` writable elements.
 #[doc(alias("nvmlDeviceGetRetiredPages_v2"))]
@@ -466,7 +469,7 @@ pub unsafe fn device_get_retired_pages_v2(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetRetiredPagesPendingStatus"))]
 #[inline]
 pub unsafe fn device_get_retired_pages_pending_status(
@@ -492,7 +495,7 @@ pub unsafe fn device_get_retired_pages_pending_status(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetRemappedRows"))]
 #[inline]
 pub unsafe fn device_get_remapped_rows(
@@ -525,7 +528,7 @@ pub unsafe fn device_get_remapped_rows(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetRowRemapperHistogram"))]
 #[inline]
 pub unsafe fn device_get_row_remapper_histogram(
@@ -547,7 +550,7 @@ pub unsafe fn device_get_row_remapper_histogram(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetEccMode"))]
 #[inline]
 pub unsafe fn device_set_ecc_mode(
@@ -569,7 +572,7 @@ pub unsafe fn device_set_ecc_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceClearEccErrorCounts"))]
 #[inline]
 pub unsafe fn device_clear_ecc_error_counts(
@@ -592,7 +595,7 @@ pub unsafe fn device_clear_ecc_error_counts(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `error_counts` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `entries` must be null or point to `entryCount` writable entries.
@@ -620,7 +623,7 @@ pub unsafe fn device_get_sram_unique_uncorrected_ecc_error_counts(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetRemappedRows_v2"))]
 #[inline]
 pub unsafe fn device_get_remapped_rows_v2(
@@ -643,7 +646,7 @@ pub unsafe fn device_get_remapped_rows_v2(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetBankRemapperStatus_v1"))]
 #[inline]
 pub unsafe fn device_get_bank_remapper_status_v1(

@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetMigMode"))]
 #[inline]
 pub unsafe fn device_set_mig_mode(
@@ -38,7 +38,7 @@ pub unsafe fn device_set_mig_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMigMode"))]
 #[inline]
 pub unsafe fn device_get_mig_mode(device: sys::nvmlDevice_t) -> Result<(c_uint, c_uint)> {
@@ -62,7 +62,7 @@ pub unsafe fn device_get_mig_mode(device: sys::nvmlDevice_t) -> Result<(c_uint, 
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuInstanceProfileInfo"))]
 #[inline]
 pub unsafe fn device_get_gpu_instance_profile_info(
@@ -88,7 +88,7 @@ pub unsafe fn device_get_gpu_instance_profile_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuInstanceProfileInfoV"))]
 #[inline]
 pub unsafe fn device_get_gpu_instance_profile_info_v(
@@ -115,7 +115,7 @@ pub unsafe fn device_get_gpu_instance_profile_info_v(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuInstanceProfileInfoByIdV"))]
 #[inline]
 pub unsafe fn device_get_gpu_instance_profile_info_by_id_v(
@@ -142,7 +142,7 @@ pub unsafe fn device_get_gpu_instance_profile_info_by_id_v(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `placements` must be null, or have room for every placement of the profile.
 #[doc(alias("nvmlDeviceGetGpuInstancePossiblePlacements", "nvmlDeviceGetGpuInstancePossiblePlacements_v2"))]
 #[inline]
@@ -170,7 +170,7 @@ pub unsafe fn device_get_gpu_instance_possible_placements(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuInstanceRemainingCapacity"))]
 #[inline]
 pub unsafe fn device_get_gpu_instance_remaining_capacity(
@@ -195,7 +195,7 @@ pub unsafe fn device_get_gpu_instance_remaining_capacity(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceCreateGpuInstance"))]
 #[inline]
 pub unsafe fn device_create_gpu_instance(
@@ -221,7 +221,7 @@ pub unsafe fn device_create_gpu_instance(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceCreateGpuInstanceWithPlacement"))]
 #[inline]
 pub unsafe fn device_create_gpu_instance_with_placement(
@@ -252,7 +252,8 @@ pub unsafe fn device_create_gpu_instance_with_placement(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `gpu_instance` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("nvmlGpuInstanceDestroy"))]
 #[inline]
 pub unsafe fn gpu_instance_destroy(gpu_instance: sys::nvmlGpuInstance_t) -> Result<()> {
@@ -271,7 +272,7 @@ pub unsafe fn gpu_instance_destroy(gpu_instance: sys::nvmlGpuInstance_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `gpu_instances` must have room for the profile's `instanceCount` handles.
 #[doc(alias("nvmlDeviceGetGpuInstances"))]
 #[inline]
@@ -298,7 +299,7 @@ pub unsafe fn device_get_gpu_instances(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuInstanceById"))]
 #[inline]
 pub unsafe fn device_get_gpu_instance_by_id(
@@ -321,7 +322,7 @@ pub unsafe fn device_get_gpu_instance_by_id(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetInfo"))]
 #[inline]
 pub unsafe fn gpu_instance_get_info(
@@ -344,7 +345,7 @@ pub unsafe fn gpu_instance_get_info(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetComputeInstanceProfileInfo"))]
 #[inline]
 pub unsafe fn gpu_instance_get_compute_instance_profile_info(
@@ -376,7 +377,7 @@ pub unsafe fn gpu_instance_get_compute_instance_profile_info(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetComputeInstanceProfileInfoV"))]
 #[inline]
 pub unsafe fn gpu_instance_get_compute_instance_profile_info_v(
@@ -409,7 +410,7 @@ pub unsafe fn gpu_instance_get_compute_instance_profile_info_v(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetComputeInstanceRemainingCapacity"))]
 #[inline]
 pub unsafe fn gpu_instance_get_compute_instance_remaining_capacity(
@@ -439,7 +440,7 @@ pub unsafe fn gpu_instance_get_compute_instance_remaining_capacity(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 /// - `placements` must be null, or have room for every placement of the profile.
 #[doc(alias("nvmlGpuInstanceGetComputeInstancePossiblePlacements"))]
 #[inline]
@@ -472,7 +473,7 @@ pub unsafe fn gpu_instance_get_compute_instance_possible_placements(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceCreateComputeInstance"))]
 #[inline]
 pub unsafe fn gpu_instance_create_compute_instance(
@@ -502,7 +503,7 @@ pub unsafe fn gpu_instance_create_compute_instance(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceCreateComputeInstanceWithPlacement"))]
 #[inline]
 pub unsafe fn gpu_instance_create_compute_instance_with_placement(
@@ -533,8 +534,8 @@ pub unsafe fn gpu_instance_create_compute_instance_with_placement(
 ///
 /// # Safety
 ///
-/// - `compute_instance` must be live and the caller's to give up, and nothing may use it
-///   afterwards.
+/// - `compute_instance` must be live and the caller's to give up. No other thread may be using it,
+///   and nothing may use it afterwards.
 #[doc(alias("nvmlComputeInstanceDestroy"))]
 #[inline]
 pub unsafe fn compute_instance_destroy(compute_instance: sys::nvmlComputeInstance_t) -> Result<()> {
@@ -554,7 +555,7 @@ pub unsafe fn compute_instance_destroy(compute_instance: sys::nvmlComputeInstanc
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 /// - `compute_instances` must have room for the profile's `instanceCount` handles.
 #[doc(alias("nvmlGpuInstanceGetComputeInstances"))]
 #[inline]
@@ -582,7 +583,7 @@ pub unsafe fn gpu_instance_get_compute_instances(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetComputeInstanceById"))]
 #[inline]
 pub unsafe fn gpu_instance_get_compute_instance_by_id(
@@ -607,7 +608,7 @@ pub unsafe fn gpu_instance_get_compute_instance_by_id(
 ///
 /// # Safety
 ///
-/// - `compute_instance` must be a live handle, or a special value that this call accepts.
+/// - `compute_instance` must be a live handle.
 #[doc(alias("nvmlComputeInstanceGetInfo", "nvmlComputeInstanceGetInfo_v2"))]
 #[inline]
 pub unsafe fn compute_instance_get_info(
@@ -629,7 +630,7 @@ pub unsafe fn compute_instance_get_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceIsMigDeviceHandle"))]
 #[inline]
 pub unsafe fn device_is_mig_device_handle(device: sys::nvmlDevice_t) -> Result<bool> {
@@ -649,7 +650,7 @@ pub unsafe fn device_is_mig_device_handle(device: sys::nvmlDevice_t) -> Result<b
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuInstanceId"))]
 #[inline]
 pub unsafe fn device_get_gpu_instance_id(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -669,7 +670,7 @@ pub unsafe fn device_get_gpu_instance_id(device: sys::nvmlDevice_t) -> Result<c_
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetComputeInstanceId"))]
 #[inline]
 pub unsafe fn device_get_compute_instance_id(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -689,7 +690,7 @@ pub unsafe fn device_get_compute_instance_id(device: sys::nvmlDevice_t) -> Resul
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMaxMigDeviceCount"))]
 #[inline]
 pub unsafe fn device_get_max_mig_device_count(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -710,7 +711,7 @@ pub unsafe fn device_get_max_mig_device_count(device: sys::nvmlDevice_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMigDeviceHandleByIndex"))]
 #[inline]
 pub unsafe fn device_get_mig_device_handle_by_index(
@@ -736,7 +737,7 @@ pub unsafe fn device_get_mig_device_handle_by_index(
 ///
 /// # Safety
 ///
-/// - `mig_device` must be a live handle, or a special value that this call accepts.
+/// - `mig_device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDeviceHandleFromMigDeviceHandle"))]
 #[inline]
 pub unsafe fn device_get_device_handle_from_mig_device_handle(

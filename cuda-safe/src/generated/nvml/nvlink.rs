@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuFabricInfo"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -36,7 +36,7 @@ pub unsafe fn device_get_gpu_fabric_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuFabricInfoV"))]
 #[inline]
 pub unsafe fn device_get_gpu_fabric_info_v(
@@ -59,7 +59,7 @@ pub unsafe fn device_get_gpu_fabric_info_v(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuFabricInfo_v4"))]
 #[inline]
 pub unsafe fn device_get_gpu_fabric_info_v4(
@@ -81,7 +81,7 @@ pub unsafe fn device_get_gpu_fabric_info_v4(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpuFabricInfo_v5"))]
 #[inline]
 pub unsafe fn device_get_gpu_fabric_info_v5(
@@ -103,7 +103,7 @@ pub unsafe fn device_get_gpu_fabric_info_v5(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkState"))]
 #[inline]
 pub unsafe fn device_get_nvlink_state(
@@ -126,7 +126,7 @@ pub unsafe fn device_get_nvlink_state(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkVersion"))]
 #[inline]
 pub unsafe fn device_get_nvlink_version(device: sys::nvmlDevice_t, link: c_uint) -> Result<c_uint> {
@@ -146,7 +146,7 @@ pub unsafe fn device_get_nvlink_version(device: sys::nvmlDevice_t, link: c_uint)
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkCapability"))]
 #[inline]
 pub unsafe fn device_get_nvlink_capability(
@@ -172,7 +172,7 @@ pub unsafe fn device_get_nvlink_capability(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkRemotePciInfo", "nvmlDeviceGetNvLinkRemotePciInfo_v2"))]
 #[inline]
 pub unsafe fn device_get_nvlink_remote_pci_info(
@@ -195,7 +195,7 @@ pub unsafe fn device_get_nvlink_remote_pci_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkErrorCounter"))]
 #[inline]
 pub unsafe fn device_get_nvlink_error_counter(
@@ -222,7 +222,7 @@ pub unsafe fn device_get_nvlink_error_counter(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceResetNvLinkErrorCounters"))]
 #[inline]
 pub unsafe fn device_reset_nvlink_error_counters(
@@ -245,7 +245,7 @@ pub unsafe fn device_reset_nvlink_error_counters(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetNvLinkUtilizationControl"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -274,7 +274,7 @@ pub unsafe fn device_set_nvlink_utilization_control(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkUtilizationControl"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -304,7 +304,7 @@ pub unsafe fn device_get_nvlink_utilization_control(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkUtilizationCounter"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -339,7 +339,7 @@ pub unsafe fn device_get_nvlink_utilization_counter(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceFreezeNvLinkUtilizationCounter"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -367,7 +367,7 @@ pub unsafe fn device_freeze_nvlink_utilization_counter(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceResetNvLinkUtilizationCounter"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -392,7 +392,7 @@ pub unsafe fn device_reset_nvlink_utilization_counter(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkRemoteDeviceType"))]
 #[inline]
 pub unsafe fn device_get_nvlink_remote_device_type(
@@ -418,7 +418,7 @@ pub unsafe fn device_get_nvlink_remote_device_type(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetNvLinkDeviceLowPowerThreshold"))]
 #[inline]
 pub unsafe fn device_set_nvlink_device_low_power_threshold(
@@ -472,7 +472,7 @@ pub fn system_get_nvlink_bw_mode() -> Result<c_uint> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvlinkSupportedBwModes"))]
 #[inline]
 pub unsafe fn device_get_nvlink_supported_bw_modes(
@@ -497,7 +497,7 @@ pub unsafe fn device_get_nvlink_supported_bw_modes(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvlinkBwMode"))]
 #[inline]
 pub unsafe fn device_get_nvlink_bw_mode(
@@ -520,7 +520,7 @@ pub unsafe fn device_get_nvlink_bw_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetNvlinkBwMode"))]
 #[inline]
 pub unsafe fn device_set_nvlink_bw_mode(
@@ -543,7 +543,7 @@ pub unsafe fn device_set_nvlink_bw_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetNvlinkBwModeAsync_v1"))]
 #[inline]
 pub unsafe fn device_set_nvlink_bw_mode_async_v1(
@@ -565,7 +565,7 @@ pub unsafe fn device_set_nvlink_bw_mode_async_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkInfo"))]
 #[inline]
 pub unsafe fn device_get_nvlink_info(device: sys::nvmlDevice_t) -> Result<sys::nvmlNvLinkInfo_t> {
@@ -586,7 +586,7 @@ pub unsafe fn device_get_nvlink_info(device: sys::nvmlDevice_t) -> Result<sys::n
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvLinkInfo_v3"))]
 #[inline]
 pub unsafe fn device_get_nvlink_info_v3(
@@ -609,7 +609,7 @@ pub unsafe fn device_get_nvlink_info_v3(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `samples` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - `telemetrySamples` must point to `telemetryCount` writable entries, and each entry's `samples`
@@ -636,7 +636,7 @@ pub unsafe fn device_get_nvlink_telemetry_samples_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvlinkRemapTableInfo_v1"))]
 #[inline]
 pub unsafe fn device_get_nvlink_remap_table_info_v1(
@@ -658,7 +658,7 @@ pub unsafe fn device_get_nvlink_remap_table_info_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetNvlinkNvleReady_v1"))]
 #[inline]
 pub unsafe fn device_set_nvlink_nvle_ready_v1(
@@ -680,7 +680,7 @@ pub unsafe fn device_set_nvlink_nvle_ready_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceLockNvlinkRemapTable_v1"))]
 #[inline]
 pub unsafe fn device_lock_nvlink_remap_table_v1(
@@ -703,7 +703,7 @@ pub unsafe fn device_lock_nvlink_remap_table_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - Both records of private data must be as NVML returned them.
 #[doc(alias("nvmlDeviceSetupNvlinkNvleEncryptionKey_v1"))]
 #[inline]
@@ -727,7 +727,7 @@ pub unsafe fn device_setup_nvlink_nvle_encryption_key_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNvlinkNvlePrivateInfo_v1"))]
 #[inline]
 pub unsafe fn device_get_nvlink_nvle_private_info_v1(

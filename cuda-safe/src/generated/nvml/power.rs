@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetClockInfo"))]
 #[inline]
 pub unsafe fn device_get_clock_info(
@@ -36,7 +36,7 @@ pub unsafe fn device_get_clock_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMaxClockInfo"))]
 #[inline]
 pub unsafe fn device_get_max_clock_info(
@@ -59,7 +59,7 @@ pub unsafe fn device_get_max_clock_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpcClkVfOffset"))]
 #[inline]
 pub unsafe fn device_get_gpc_clk_vf_offset(device: sys::nvmlDevice_t) -> Result<c_int> {
@@ -79,7 +79,7 @@ pub unsafe fn device_get_gpc_clk_vf_offset(device: sys::nvmlDevice_t) -> Result<
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetApplicationsClock"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -106,7 +106,7 @@ pub unsafe fn device_get_applications_clock(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDefaultApplicationsClock"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -132,7 +132,7 @@ pub unsafe fn device_get_default_applications_clock(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetClock"))]
 #[inline]
 pub unsafe fn device_get_clock(
@@ -159,7 +159,7 @@ pub unsafe fn device_get_clock(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMaxCustomerBoostClock"))]
 #[inline]
 pub unsafe fn device_get_max_customer_boost_clock(
@@ -188,7 +188,7 @@ pub unsafe fn device_get_max_customer_boost_clock(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetSupportedMemoryClocks"))]
 #[inline]
 pub unsafe fn device_get_supported_memory_clocks(
@@ -221,7 +221,7 @@ pub unsafe fn device_get_supported_memory_clocks(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetSupportedGraphicsClocks"))]
 #[inline]
 pub unsafe fn device_get_supported_graphics_clocks(
@@ -255,7 +255,7 @@ pub unsafe fn device_get_supported_graphics_clocks(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAutoBoostedClocksEnabled"))]
 #[inline]
 pub unsafe fn device_get_auto_boosted_clocks_enabled(
@@ -284,7 +284,7 @@ pub unsafe fn device_get_auto_boosted_clocks_enabled(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetFanSpeed"))]
 #[inline]
 pub unsafe fn device_get_fan_speed(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -304,7 +304,7 @@ pub unsafe fn device_get_fan_speed(device: sys::nvmlDevice_t) -> Result<c_uint> 
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetFanSpeed_v2"))]
 #[inline]
 pub unsafe fn device_get_fan_speed_v2(device: sys::nvmlDevice_t, fan: c_uint) -> Result<c_uint> {
@@ -324,7 +324,7 @@ pub unsafe fn device_get_fan_speed_v2(device: sys::nvmlDevice_t, fan: c_uint) ->
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetFanSpeedRPM"))]
 #[inline]
 pub unsafe fn device_get_fan_speed_rpm(
@@ -347,7 +347,7 @@ pub unsafe fn device_get_fan_speed_rpm(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetTargetFanSpeed"))]
 #[inline]
 pub unsafe fn device_get_target_fan_speed(
@@ -372,7 +372,7 @@ pub unsafe fn device_get_target_fan_speed(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMinMaxFanSpeed"))]
 #[inline]
 pub unsafe fn device_get_min_max_fan_speed(device: sys::nvmlDevice_t) -> Result<(c_uint, c_uint)> {
@@ -395,7 +395,7 @@ pub unsafe fn device_get_min_max_fan_speed(device: sys::nvmlDevice_t) -> Result<
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetFanControlPolicy_v2"))]
 #[inline]
 pub unsafe fn device_get_fan_control_policy_v2(
@@ -418,7 +418,7 @@ pub unsafe fn device_get_fan_control_policy_v2(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetNumFans"))]
 #[inline]
 pub unsafe fn device_get_num_fans(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -438,7 +438,7 @@ pub unsafe fn device_get_num_fans(device: sys::nvmlDevice_t) -> Result<c_uint> {
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetTemperature"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -462,7 +462,7 @@ pub unsafe fn device_get_temperature(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCoolerInfo"))]
 #[inline]
 pub unsafe fn device_get_cooler_info(
@@ -485,7 +485,7 @@ pub unsafe fn device_get_cooler_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetTemperatureV"))]
 #[inline]
 pub unsafe fn device_get_temperature_v(
@@ -508,7 +508,7 @@ pub unsafe fn device_get_temperature_v(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetTemperatureThreshold"))]
 #[inline]
 pub unsafe fn device_get_temperature_threshold(
@@ -533,7 +533,7 @@ pub unsafe fn device_get_temperature_threshold(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMarginTemperature"))]
 #[inline]
 pub unsafe fn device_get_margin_temperature(
@@ -556,7 +556,7 @@ pub unsafe fn device_get_margin_temperature(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetThermalSettings"))]
 #[inline]
 pub unsafe fn device_get_thermal_settings(
@@ -581,7 +581,7 @@ pub unsafe fn device_get_thermal_settings(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPerformanceState"))]
 #[inline]
 pub unsafe fn device_get_performance_state(
@@ -604,7 +604,7 @@ pub unsafe fn device_get_performance_state(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCurrentClocksEventReasons"))]
 #[inline]
 pub unsafe fn device_get_current_clocks_event_reasons(
@@ -629,7 +629,7 @@ pub unsafe fn device_get_current_clocks_event_reasons(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCurrentClocksThrottleReasons"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -655,7 +655,7 @@ pub unsafe fn device_get_current_clocks_throttle_reasons(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetSupportedClocksEventReasons"))]
 #[inline]
 pub unsafe fn device_get_supported_clocks_event_reasons(
@@ -683,7 +683,7 @@ pub unsafe fn device_get_supported_clocks_event_reasons(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetSupportedClocksThrottleReasons"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -711,7 +711,7 @@ pub unsafe fn device_get_supported_clocks_throttle_reasons(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPowerState"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -732,7 +732,7 @@ pub unsafe fn device_get_power_state(device: sys::nvmlDevice_t) -> Result<sys::n
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetDynamicPstatesInfo"))]
 #[inline]
 pub unsafe fn device_get_dynamic_pstates_info(
@@ -756,7 +756,7 @@ pub unsafe fn device_get_dynamic_pstates_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMemClkVfOffset"))]
 #[inline]
 pub unsafe fn device_get_mem_clk_vf_offset(device: sys::nvmlDevice_t) -> Result<c_int> {
@@ -778,7 +778,7 @@ pub unsafe fn device_get_mem_clk_vf_offset(device: sys::nvmlDevice_t) -> Result<
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMinMaxClockOfPState"))]
 #[inline]
 pub unsafe fn device_get_min_max_clock_of_p_state(
@@ -812,7 +812,7 @@ pub unsafe fn device_get_min_max_clock_of_p_state(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `pstates` must point to `size` writable bytes, aligned for a performance state.
 #[doc(alias("nvmlDeviceGetSupportedPerformanceStates"))]
 #[inline]
@@ -838,7 +838,7 @@ pub unsafe fn device_get_supported_performance_states(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGpcClkMinMaxVfOffset"))]
 #[inline]
 pub unsafe fn device_get_gpc_clk_min_max_vf_offset(
@@ -865,7 +865,7 @@ pub unsafe fn device_get_gpc_clk_min_max_vf_offset(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetMemClkMinMaxVfOffset"))]
 #[inline]
 pub unsafe fn device_get_mem_clk_min_max_vf_offset(
@@ -890,7 +890,7 @@ pub unsafe fn device_get_mem_clk_min_max_vf_offset(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetClockOffsets"))]
 #[inline]
 pub unsafe fn device_get_clock_offsets(
@@ -913,7 +913,7 @@ pub unsafe fn device_get_clock_offsets(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetClockOffsets"))]
 #[inline]
 pub unsafe fn device_set_clock_offsets(
@@ -936,7 +936,7 @@ pub unsafe fn device_set_clock_offsets(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPerformanceModes"))]
 #[inline]
 pub unsafe fn device_get_performance_modes(
@@ -959,7 +959,7 @@ pub unsafe fn device_get_performance_modes(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCurrentClockFreqs"))]
 #[inline]
 pub unsafe fn device_get_current_clock_freqs(
@@ -984,7 +984,7 @@ pub unsafe fn device_get_current_clock_freqs(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPowerManagementMode"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1007,7 +1007,7 @@ pub unsafe fn device_get_power_management_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPowerManagementLimit"))]
 #[inline]
 pub unsafe fn device_get_power_management_limit(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -1030,7 +1030,7 @@ pub unsafe fn device_get_power_management_limit(device: sys::nvmlDevice_t) -> Re
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPowerManagementLimitConstraints"))]
 #[inline]
 pub unsafe fn device_get_power_management_limit_constraints(
@@ -1060,7 +1060,7 @@ pub unsafe fn device_get_power_management_limit_constraints(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPowerManagementDefaultLimit"))]
 #[inline]
 pub unsafe fn device_get_power_management_default_limit(
@@ -1084,7 +1084,7 @@ pub unsafe fn device_get_power_management_default_limit(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPowerUsage"))]
 #[inline]
 pub unsafe fn device_get_power_usage(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -1104,7 +1104,7 @@ pub unsafe fn device_get_power_usage(device: sys::nvmlDevice_t) -> Result<c_uint
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPowerMizerMode_v1"))]
 #[inline]
 pub unsafe fn device_get_power_mizer_mode_v1(
@@ -1126,7 +1126,7 @@ pub unsafe fn device_get_power_mizer_mode_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetPowerMizerMode_v1"))]
 #[inline]
 pub unsafe fn device_set_power_mizer_mode_v1(
@@ -1149,7 +1149,7 @@ pub unsafe fn device_set_power_mizer_mode_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetTotalEnergyConsumption"))]
 #[inline]
 pub unsafe fn device_get_total_energy_consumption(
@@ -1171,7 +1171,7 @@ pub unsafe fn device_get_total_energy_consumption(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetEnforcedPowerLimit"))]
 #[inline]
 pub unsafe fn device_get_enforced_power_limit(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -1191,7 +1191,7 @@ pub unsafe fn device_get_enforced_power_limit(device: sys::nvmlDevice_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetAdaptiveTgpMode_v1"))]
 #[inline]
 pub unsafe fn device_set_adaptive_tgp_mode_v1(
@@ -1214,7 +1214,7 @@ pub unsafe fn device_set_adaptive_tgp_mode_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAdaptiveTgpModeInfo_v1"))]
 #[inline]
 pub unsafe fn device_get_adaptive_tgp_mode_info_v1(
@@ -1236,7 +1236,7 @@ pub unsafe fn device_get_adaptive_tgp_mode_info_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetViolationStatus"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1262,7 +1262,7 @@ pub unsafe fn device_get_violation_status(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPowerSource"))]
 #[inline]
 pub unsafe fn device_get_power_source(device: sys::nvmlDevice_t) -> Result<sys::nvmlPowerSource_t> {
@@ -1283,7 +1283,7 @@ pub unsafe fn device_get_power_source(device: sys::nvmlDevice_t) -> Result<sys::
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetAdaptiveClockInfoStatus"))]
 #[inline]
 pub unsafe fn device_get_adaptive_clock_info_status(device: sys::nvmlDevice_t) -> Result<c_uint> {
@@ -1306,7 +1306,7 @@ pub unsafe fn device_get_adaptive_clock_info_status(device: sys::nvmlDevice_t) -
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetPowerManagementLimit_v2"))]
 #[inline]
 pub unsafe fn device_set_power_management_limit_v2(
@@ -1329,7 +1329,7 @@ pub unsafe fn device_set_power_management_limit_v2(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetClkMonStatus"))]
 #[inline]
 pub unsafe fn device_get_clk_mon_status(
@@ -1352,7 +1352,7 @@ pub unsafe fn device_get_clk_mon_status(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDevicePerfMetricsGetSamples_v1"))]
 #[inline]
 pub unsafe fn device_perf_metrics_get_samples_v1(
@@ -1374,7 +1374,7 @@ pub unsafe fn device_perf_metrics_get_samples_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetGpuLockedClocks"))]
 #[inline]
 pub unsafe fn device_set_gpu_locked_clocks(
@@ -1399,7 +1399,7 @@ pub unsafe fn device_set_gpu_locked_clocks(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceResetGpuLockedClocks"))]
 #[inline]
 pub unsafe fn device_reset_gpu_locked_clocks(device: sys::nvmlDevice_t) -> Result<()> {
@@ -1418,7 +1418,7 @@ pub unsafe fn device_reset_gpu_locked_clocks(device: sys::nvmlDevice_t) -> Resul
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetMemoryLockedClocks"))]
 #[inline]
 pub unsafe fn device_set_memory_locked_clocks(
@@ -1443,7 +1443,7 @@ pub unsafe fn device_set_memory_locked_clocks(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceResetMemoryLockedClocks"))]
 #[inline]
 pub unsafe fn device_reset_memory_locked_clocks(device: sys::nvmlDevice_t) -> Result<()> {
@@ -1462,7 +1462,7 @@ pub unsafe fn device_reset_memory_locked_clocks(device: sys::nvmlDevice_t) -> Re
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetApplicationsClocks"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1488,7 +1488,7 @@ pub unsafe fn device_set_applications_clocks(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceResetApplicationsClocks"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1509,7 +1509,7 @@ pub unsafe fn device_reset_applications_clocks(device: sys::nvmlDevice_t) -> Res
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetAutoBoostedClocksEnabled"))]
 #[inline]
 pub unsafe fn device_set_auto_boosted_clocks_enabled(
@@ -1532,7 +1532,7 @@ pub unsafe fn device_set_auto_boosted_clocks_enabled(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetDefaultAutoBoostedClocksEnabled"))]
 #[inline]
 pub unsafe fn device_set_default_auto_boosted_clocks_enabled(
@@ -1554,7 +1554,7 @@ pub unsafe fn device_set_default_auto_boosted_clocks_enabled(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetDefaultFanSpeed_v2"))]
 #[inline]
 pub unsafe fn device_set_default_fan_speed_v2(
@@ -1576,7 +1576,7 @@ pub unsafe fn device_set_default_fan_speed_v2(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetFanControlPolicy"))]
 #[inline]
 pub unsafe fn device_set_fan_control_policy(
@@ -1599,7 +1599,7 @@ pub unsafe fn device_set_fan_control_policy(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetTemperatureThreshold"))]
 #[inline]
 pub unsafe fn device_set_temperature_threshold(
@@ -1622,7 +1622,7 @@ pub unsafe fn device_set_temperature_threshold(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetPowerManagementLimit"))]
 #[inline]
 pub unsafe fn device_set_power_management_limit(
@@ -1644,7 +1644,7 @@ pub unsafe fn device_set_power_management_limit(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetFanSpeed_v2"))]
 #[inline]
 pub unsafe fn device_set_fan_speed_v2(
@@ -1667,7 +1667,7 @@ pub unsafe fn device_set_fan_speed_v2(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetGpcClkVfOffset"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1687,7 +1687,7 @@ pub unsafe fn device_set_gpc_clk_vf_offset(device: sys::nvmlDevice_t, offset: c_
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetMemClkVfOffset"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1708,7 +1708,7 @@ pub unsafe fn device_set_mem_clk_vf_offset(device: sys::nvmlDevice_t, offset: c_
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceWorkloadPowerProfileGetProfilesInfo"))]
 #[inline]
 pub unsafe fn device_workload_power_profile_get_profiles_info(
@@ -1734,7 +1734,7 @@ pub unsafe fn device_workload_power_profile_get_profiles_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceWorkloadPowerProfileGetCurrentProfiles"))]
 #[inline]
 pub unsafe fn device_workload_power_profile_get_current_profiles(
@@ -1760,7 +1760,7 @@ pub unsafe fn device_workload_power_profile_get_current_profiles(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceWorkloadPowerProfileSetRequestedProfiles"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1787,7 +1787,7 @@ pub unsafe fn device_workload_power_profile_set_requested_profiles(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceWorkloadPowerProfileClearRequestedProfiles"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1814,7 +1814,7 @@ pub unsafe fn device_workload_power_profile_clear_requested_profiles(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceWorkloadPowerProfileUpdateProfiles_v1"))]
 #[inline]
 pub unsafe fn device_workload_power_profile_update_profiles_v1(
@@ -1839,7 +1839,7 @@ pub unsafe fn device_workload_power_profile_update_profiles_v1(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDevicePowerSmoothingActivatePresetProfile"))]
 #[inline]
 pub unsafe fn device_power_smoothing_activate_preset_profile(
@@ -1863,7 +1863,7 @@ pub unsafe fn device_power_smoothing_activate_preset_profile(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDevicePowerSmoothingUpdatePresetProfileParam"))]
 #[inline]
 pub unsafe fn device_power_smoothing_update_preset_profile_param(
@@ -1886,7 +1886,7 @@ pub unsafe fn device_power_smoothing_update_preset_profile_param(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDevicePowerSmoothingSetState"))]
 #[inline]
 pub unsafe fn device_power_smoothing_set_state(

@@ -35,7 +35,7 @@ pub(crate) fn verdict(code: i32) -> Option<Verdict> {
         28 => Some(Verdict::Is(Class::Unavailable)), // NVML_ERROR_GPU_NOT_FOUND
         29 => Some(Verdict::Is(Class::Recoverable)), // NVML_ERROR_INVALID_STATE
         30 => Some(Verdict::Is(Class::Recoverable)), // NVML_ERROR_RESET_TYPE_NOT_SUPPORTED
-        999 => Some(Verdict::Is(Class::Unavailable)), // NVML_ERROR_UNKNOWN
+        999 => Some(Verdict::Is(Class::Unknown)), // NVML_ERROR_UNKNOWN
         _ => None,
     }
 }
@@ -85,5 +85,10 @@ pub(crate) fn uses_device() -> bool {
 
 /// The latch that the library's failures set.
 pub(crate) fn latch() -> Option<Latch> {
+    None
+}
+
+/// What looks into the latch without clearing it, if a success can set it too.
+pub(crate) fn peek() -> Option<fn() -> i32> {
     None
 }

@@ -191,6 +191,13 @@ pub fn system_get_topology_gpu_set(
     cpu_number: c_uint,
     device_array: &mut [sys::nvmlDevice_t],
 ) -> Result<usize> {
+    let mut device_array = device_array;
+    if !device_array.is_empty() {
+        match system_get_topology_gpu_set(cpu_number, &mut [])?.min(device_array.len()) {
+            0 => return Ok(0),
+            total => device_array = &mut device_array[..total],
+        }
+    }
     let mut count: c_uint = arguments::length(&[Some(device_array.len())], &symbols::nvmlSystemGetTopologyGpuSet)?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe {
@@ -289,7 +296,7 @@ pub fn unit_get_handle_by_index(index: c_uint) -> Result<sys::nvmlUnit_t> {
 ///
 /// # Safety
 ///
-/// - `unit` must be a live handle, or a special value that this call accepts.
+/// - `unit` must be a live handle.
 #[doc(alias("nvmlUnitGetUnitInfo"))]
 #[inline]
 pub unsafe fn unit_get_unit_info(unit: sys::nvmlUnit_t) -> Result<sys::nvmlUnitInfo_t> {
@@ -309,7 +316,7 @@ pub unsafe fn unit_get_unit_info(unit: sys::nvmlUnit_t) -> Result<sys::nvmlUnitI
 ///
 /// # Safety
 ///
-/// - `unit` must be a live handle, or a special value that this call accepts.
+/// - `unit` must be a live handle.
 #[doc(alias("nvmlUnitGetLedState"))]
 #[inline]
 pub unsafe fn unit_get_led_state(unit: sys::nvmlUnit_t) -> Result<sys::nvmlLedState_t> {
@@ -329,7 +336,7 @@ pub unsafe fn unit_get_led_state(unit: sys::nvmlUnit_t) -> Result<sys::nvmlLedSt
 ///
 /// # Safety
 ///
-/// - `unit` must be a live handle, or a special value that this call accepts.
+/// - `unit` must be a live handle.
 #[doc(alias("nvmlUnitGetPsuInfo"))]
 #[inline]
 pub unsafe fn unit_get_psu_info(unit: sys::nvmlUnit_t) -> Result<sys::nvmlPSUInfo_t> {
@@ -349,7 +356,7 @@ pub unsafe fn unit_get_psu_info(unit: sys::nvmlUnit_t) -> Result<sys::nvmlPSUInf
 ///
 /// # Safety
 ///
-/// - `unit` must be a live handle, or a special value that this call accepts.
+/// - `unit` must be a live handle.
 #[doc(alias("nvmlUnitGetTemperature"))]
 #[inline]
 pub unsafe fn unit_get_temperature(unit: sys::nvmlUnit_t, type_: c_uint) -> Result<c_uint> {
@@ -369,7 +376,7 @@ pub unsafe fn unit_get_temperature(unit: sys::nvmlUnit_t, type_: c_uint) -> Resu
 ///
 /// # Safety
 ///
-/// - `unit` must be a live handle, or a special value that this call accepts.
+/// - `unit` must be a live handle.
 #[doc(alias("nvmlUnitGetFanSpeedInfo"))]
 #[inline]
 pub unsafe fn unit_get_fan_speed_info(unit: sys::nvmlUnit_t) -> Result<sys::nvmlUnitFanSpeeds_t> {
@@ -387,12 +394,11 @@ pub unsafe fn unit_get_fan_speed_info(unit: sys::nvmlUnit_t) -> Result<sys::nvml
 /// Calls [`nvmlUnitGetDevices`](https://docs.nvidia.com/deploy/nvml-api/index.html), since CUDA
 /// 13.0 or earlier. It never drains the latch.
 ///
-/// Fills `devices` and returns CUDA's count. Pass nothing but empty slices to ask how many there
-/// are.
+/// Fills `devices` and returns how many it wrote.
 ///
 /// # Safety
 ///
-/// - `unit` must be a live handle, or a special value that this call accepts.
+/// - `unit` must be a live handle.
 #[doc(alias("nvmlUnitGetDevices"))]
 #[inline]
 pub unsafe fn unit_get_devices(
@@ -404,7 +410,7 @@ pub unsafe fn unit_get_devices(
     let status = unsafe {
         sys::nvmlUnitGetDevices(unit, &raw mut device_count, arguments::items_mut(devices))
     };
-    if status.0 != 0 && (status != sys::NVML_ERROR_INSUFFICIENT_SIZE || !devices.is_empty()) {
+    if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvmlUnitGetDevices));
     }
     Ok(device_count as usize)
@@ -482,11 +488,15 @@ pub fn device_get_handle_by_uuid(uuid: &CStr) -> Result<sys::nvmlDevice_t> {
 ///
 /// # Safety
 ///
-/// - `version` must be `nvmlUUID_v1`, and a UUID in text form must end in a zero byte.
+/// - A UUID in text form must end in a zero byte.
 #[doc(alias("nvmlDeviceGetHandleByUUIDV"))]
 #[inline]
 pub unsafe fn device_get_handle_by_uuidv(uuid: &sys::nvmlUUID_t) -> Result<sys::nvmlDevice_t> {
     let mut device: sys::nvmlDevice_t = core::ptr::null_mut();
+    let uuid = &sys::nvmlUUID_t {
+        version: sys::nvmlUUID_v1 as _,
+        ..*uuid
+    };
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::nvmlDeviceGetHandleByUUIDV(uuid, &raw mut device) };
     if status.0 != 0 {
@@ -520,7 +530,7 @@ pub fn device_get_handle_by_pci_bus_id(pci_bus_id: &CStr) -> Result<sys::nvmlDev
 ///
 /// # Safety
 ///
-/// - `unit` must be a live handle, or a special value that this call accepts.
+/// - `unit` must be a live handle.
 #[doc(alias("nvmlUnitSetLedState"))]
 #[inline]
 pub unsafe fn unit_set_led_state(unit: sys::nvmlUnit_t, color: sys::nvmlLedColor_t) -> Result<()> {

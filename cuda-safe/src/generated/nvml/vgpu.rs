@@ -13,7 +13,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVirtualizationMode"))]
 #[inline]
 pub unsafe fn device_get_virtualization_mode(
@@ -35,7 +35,7 @@ pub unsafe fn device_get_virtualization_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetHostVgpuMode"))]
 #[inline]
 pub unsafe fn device_get_host_vgpu_mode(
@@ -57,7 +57,7 @@ pub unsafe fn device_get_host_vgpu_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetVirtualizationMode"))]
 #[inline]
 pub unsafe fn device_set_virtualization_mode(
@@ -80,7 +80,7 @@ pub unsafe fn device_set_virtualization_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVgpuHeterogeneousMode"))]
 #[inline]
 pub unsafe fn device_get_vgpu_heterogeneous_mode(
@@ -106,14 +106,17 @@ pub unsafe fn device_get_vgpu_heterogeneous_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
-/// - `version` must be `nvmlVgpuHeterogeneousMode_v1`.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetVgpuHeterogeneousMode"))]
 #[inline]
 pub unsafe fn device_set_vgpu_heterogeneous_mode(
     device: sys::nvmlDevice_t,
     heterogeneous_mode: &sys::nvmlVgpuHeterogeneousMode_t,
 ) -> Result<()> {
+    let heterogeneous_mode = &sys::nvmlVgpuHeterogeneousMode_t {
+        version: sys::nvmlVgpuHeterogeneousMode_v1 as _,
+        ..*heterogeneous_mode
+    };
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::nvmlDeviceSetVgpuHeterogeneousMode(device, heterogeneous_mode) };
     if status.0 != 0 {
@@ -149,7 +152,7 @@ pub fn vgpu_instance_get_placement_id(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `placement_list` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `placementIds` must be null or point to `count` writable entries.
@@ -179,7 +182,7 @@ pub unsafe fn device_get_vgpu_type_supported_placements(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `placement_list` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `placementIds` must be null or point to `count` writable entries.
@@ -262,7 +265,7 @@ pub fn vgpu_instance_get_runtime_state_size(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetVgpuCapabilities"))]
 #[inline]
 pub unsafe fn device_set_vgpu_capabilities(
@@ -285,7 +288,7 @@ pub unsafe fn device_set_vgpu_capabilities(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - Nothing may be using the GPU.
 #[doc(alias("nvmlDeviceVgpuForceGspUnload"))]
 #[inline]
@@ -306,7 +309,7 @@ pub unsafe fn device_vgpu_force_gsp_unload(device: sys::nvmlDevice_t) -> Result<
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetGridLicensableFeatures", "nvmlDeviceGetGridLicensableFeatures_v4"))]
 #[inline]
 pub unsafe fn device_get_grid_licensable_features(
@@ -346,7 +349,7 @@ pub fn get_vgpu_driver_capabilities(capability: sys::nvmlVgpuDriverCapability_t)
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVgpuCapabilities"))]
 #[inline]
 pub unsafe fn device_get_vgpu_capabilities(
@@ -374,7 +377,7 @@ pub unsafe fn device_get_vgpu_capabilities(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetSupportedVgpus"))]
 #[inline]
 pub unsafe fn device_get_supported_vgpus(
@@ -406,7 +409,7 @@ pub unsafe fn device_get_supported_vgpus(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetCreatableVgpus"))]
 #[inline]
 pub unsafe fn device_get_creatable_vgpus(
@@ -432,15 +435,12 @@ pub unsafe fn device_get_creatable_vgpus(
 ///
 /// Calls [`nvmlVgpuTypeGetClass`](https://docs.nvidia.com/deploy/nvml-api/index.html), since CUDA
 /// 13.0 or earlier. It never drains the latch.
-///
-/// Fills `vgpu_type_class` and returns CUDA's count. Pass nothing but empty slices to ask how many
-/// there are.
 #[doc(alias("nvmlVgpuTypeGetClass"))]
 #[inline]
-pub fn vgpu_type_get_class(
+pub fn vgpu_type_get_class<'a>(
     vgpu_type_id: sys::nvmlVgpuTypeId_t,
-    vgpu_type_class: &mut [u8],
-) -> Result<usize> {
+    vgpu_type_class: &'a mut [u8],
+) -> Result<&'a CStr> {
     let mut size: c_uint = arguments::length(&[Some(vgpu_type_class.len())], &symbols::nvmlVgpuTypeGetClass)?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe {
@@ -450,25 +450,22 @@ pub fn vgpu_type_get_class(
             &raw mut size,
         )
     };
-    if status.0 != 0 && (status != sys::NVML_ERROR_INSUFFICIENT_SIZE || !vgpu_type_class.is_empty()) {
+    if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvmlVgpuTypeGetClass));
     }
-    Ok(size as usize)
+    Ok(arguments::written_str(vgpu_type_class))
 }
 
 /// Writes a type's name, as text that ends in a zero byte.
 ///
 /// Calls [`nvmlVgpuTypeGetName`](https://docs.nvidia.com/deploy/nvml-api/index.html), since CUDA
 /// 13.0 or earlier. It never drains the latch.
-///
-/// Fills `vgpu_type_name` and returns CUDA's count. Pass nothing but empty slices to ask how many
-/// there are.
 #[doc(alias("nvmlVgpuTypeGetName"))]
 #[inline]
-pub fn vgpu_type_get_name(
+pub fn vgpu_type_get_name<'a>(
     vgpu_type_id: sys::nvmlVgpuTypeId_t,
-    vgpu_type_name: &mut [u8],
-) -> Result<usize> {
+    vgpu_type_name: &'a mut [u8],
+) -> Result<&'a CStr> {
     let mut size: c_uint = arguments::length(&[Some(vgpu_type_name.len())], &symbols::nvmlVgpuTypeGetName)?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe {
@@ -478,10 +475,10 @@ pub fn vgpu_type_get_name(
             &raw mut size,
         )
     };
-    if status.0 != 0 && (status != sys::NVML_ERROR_INSUFFICIENT_SIZE || !vgpu_type_name.is_empty()) {
+    if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvmlVgpuTypeGetName));
     }
-    Ok(size as usize)
+    Ok(arguments::written_str(vgpu_type_name))
 }
 
 /// Returns the MIG profile behind a type.
@@ -636,7 +633,7 @@ pub fn vgpu_type_get_frame_rate_limit(vgpu_type_id: sys::nvmlVgpuTypeId_t) -> Re
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlVgpuTypeGetMaxInstances"))]
 #[inline]
 pub unsafe fn vgpu_type_get_max_instances(
@@ -701,7 +698,7 @@ pub fn vgpu_type_get_bar1_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetActiveVgpus"))]
 #[inline]
 pub unsafe fn device_get_active_vgpus(
@@ -1056,15 +1053,12 @@ pub fn vgpu_instance_get_gpu_instance_id(vgpu_instance: sys::nvmlVgpuInstance_t)
 ///
 /// Calls [`nvmlVgpuInstanceGetGpuPciId`](https://docs.nvidia.com/deploy/nvml-api/index.html), since
 /// CUDA 13.0 or earlier. It never drains the latch.
-///
-/// Fills `vgpu_pci_id` and returns CUDA's count. Pass nothing but empty slices to ask how many
-/// there are.
 #[doc(alias("nvmlVgpuInstanceGetGpuPciId"))]
 #[inline]
-pub fn vgpu_instance_get_gpu_pci_id(
+pub fn vgpu_instance_get_gpu_pci_id<'a>(
     vgpu_instance: sys::nvmlVgpuInstance_t,
-    vgpu_pci_id: &mut [u8],
-) -> Result<usize> {
+    vgpu_pci_id: &'a mut [u8],
+) -> Result<&'a CStr> {
     let mut length: c_uint = arguments::length(&[Some(vgpu_pci_id.len())], &symbols::nvmlVgpuInstanceGetGpuPciId)?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe {
@@ -1074,10 +1068,10 @@ pub fn vgpu_instance_get_gpu_pci_id(
             &raw mut length,
         )
     };
-    if status.0 != 0 && (status != sys::NVML_ERROR_INSUFFICIENT_SIZE || !vgpu_pci_id.is_empty()) {
+    if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvmlVgpuInstanceGetGpuPciId));
     }
-    Ok(length as usize)
+    Ok(arguments::written_str(vgpu_pci_id))
 }
 
 /// Returns whether a type has a capability.
@@ -1133,7 +1127,7 @@ pub fn vgpu_instance_get_mdev_uuid<'a>(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 /// - `vgpus` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - `vgpuTypeIds` must be null or point to `vgpuCount` writable entries.
@@ -1178,7 +1172,7 @@ pub fn vgpu_type_get_max_instances_per_gpu_instance(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 /// - `vgpu_instance_info` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
 /// - `vgpuInstances` must be null or point to `vgpuCount` writable entries.
@@ -1205,7 +1199,7 @@ pub unsafe fn gpu_instance_get_active_vgpus(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceSetVgpuSchedulerState"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1230,7 +1224,7 @@ pub unsafe fn gpu_instance_set_vgpu_scheduler_state(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetVgpuSchedulerState"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1257,7 +1251,7 @@ pub unsafe fn gpu_instance_get_vgpu_scheduler_state(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetVgpuSchedulerLog"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1284,7 +1278,7 @@ pub unsafe fn gpu_instance_get_vgpu_scheduler_log(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 /// - `creatable_placement_info` may hold only pointers and handles that are valid for all that CUDA
 ///   does with them, for as long as it keeps them.
 /// - `placementIds` must be null or point to `count` writable entries.
@@ -1313,7 +1307,7 @@ pub unsafe fn gpu_instance_get_vgpu_type_creatable_placements(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetVgpuHeterogeneousMode"))]
 #[inline]
 pub unsafe fn gpu_instance_get_vgpu_heterogeneous_mode(
@@ -1339,14 +1333,17 @@ pub unsafe fn gpu_instance_get_vgpu_heterogeneous_mode(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
-/// - `version` must be `nvmlVgpuHeterogeneousMode_v1`.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceSetVgpuHeterogeneousMode"))]
 #[inline]
 pub unsafe fn gpu_instance_set_vgpu_heterogeneous_mode(
     gpu_instance: sys::nvmlGpuInstance_t,
     heterogeneous_mode: &sys::nvmlVgpuHeterogeneousMode_t,
 ) -> Result<()> {
+    let heterogeneous_mode = &sys::nvmlVgpuHeterogeneousMode_t {
+        version: sys::nvmlVgpuHeterogeneousMode_v1 as _,
+        ..*heterogeneous_mode
+    };
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
         sys::nvmlGpuInstanceSetVgpuHeterogeneousMode(gpu_instance, heterogeneous_mode)
@@ -1365,7 +1362,7 @@ pub unsafe fn gpu_instance_set_vgpu_heterogeneous_mode(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVgpuSchedulerState_v2"))]
 #[inline]
 pub unsafe fn device_get_vgpu_scheduler_state_v2(
@@ -1388,7 +1385,7 @@ pub unsafe fn device_get_vgpu_scheduler_state_v2(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetVgpuSchedulerState_v2"))]
 #[inline]
 pub unsafe fn gpu_instance_get_vgpu_scheduler_state_v2(
@@ -1412,7 +1409,7 @@ pub unsafe fn gpu_instance_get_vgpu_scheduler_state_v2(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVgpuSchedulerLog_v2"))]
 #[inline]
 pub unsafe fn device_get_vgpu_scheduler_log_v2(
@@ -1435,7 +1432,7 @@ pub unsafe fn device_get_vgpu_scheduler_log_v2(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceGetVgpuSchedulerLog_v2"))]
 #[inline]
 pub unsafe fn gpu_instance_get_vgpu_scheduler_log_v2(
@@ -1460,7 +1457,7 @@ pub unsafe fn gpu_instance_get_vgpu_scheduler_log_v2(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetVgpuSchedulerState_v2"))]
 #[inline]
 pub unsafe fn device_set_vgpu_scheduler_state_v2(
@@ -1483,7 +1480,7 @@ pub unsafe fn device_set_vgpu_scheduler_state_v2(
 ///
 /// # Safety
 ///
-/// - `gpu_instance` must be a live handle, or a special value that this call accepts.
+/// - `gpu_instance` must be a live handle.
 #[doc(alias("nvmlGpuInstanceSetVgpuSchedulerState_v2"))]
 #[inline]
 pub unsafe fn gpu_instance_set_vgpu_scheduler_state_v2(
@@ -1532,7 +1529,7 @@ pub unsafe fn vgpu_instance_get_metadata(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `pgpu_metadata` must point to `bufferSize` writable bytes, aligned for the struct.
 #[doc(alias("nvmlDeviceGetVgpuMetadata"))]
 #[inline]
@@ -1587,7 +1584,7 @@ pub unsafe fn get_vgpu_compatibility(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetPgpuMetadataString"))]
 #[inline]
 pub unsafe fn device_get_pgpu_metadata_string(
@@ -1616,7 +1613,7 @@ pub unsafe fn device_get_pgpu_metadata_string(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVgpuSchedulerLog"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1639,7 +1636,7 @@ pub unsafe fn device_get_vgpu_scheduler_log(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVgpuSchedulerState"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1662,7 +1659,7 @@ pub unsafe fn device_get_vgpu_scheduler_state(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceSetVgpuSchedulerState"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -1686,7 +1683,7 @@ pub unsafe fn device_set_vgpu_scheduler_state(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVgpuSchedulerCapabilities"))]
 #[inline]
 pub unsafe fn device_get_vgpu_scheduler_capabilities(
@@ -1747,7 +1744,7 @@ pub fn set_vgpu_version(vgpu_version: &mut sys::nvmlVgpuVersion_t) -> Result<()>
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVgpuUtilization"))]
 #[inline]
 pub unsafe fn device_get_vgpu_utilization(
@@ -1781,7 +1778,7 @@ pub unsafe fn device_get_vgpu_utilization(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `vgpu_util_info` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `vgpuUtilArray` must be null or point to `vgpuInstanceCount` writable entries.
@@ -1811,7 +1808,7 @@ pub unsafe fn device_get_vgpu_instances_utilization_info(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 #[doc(alias("nvmlDeviceGetVgpuProcessUtilization"))]
 #[inline]
 pub unsafe fn device_get_vgpu_process_utilization(
@@ -1846,7 +1843,7 @@ pub unsafe fn device_get_vgpu_process_utilization(
 ///
 /// # Safety
 ///
-/// - `device` must be a live handle, or a special value that this call accepts.
+/// - `device` must be a live handle.
 /// - `vgpu_proc_util_info` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
 /// - `vgpuProcUtilArray` must be null or point to `vgpuProcessCount` writable entries.

@@ -121,6 +121,7 @@ pub fn create_program(
 ///
 /// - `prog` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
+/// - No other thread may use `prog` during the call.
 /// - The program, and every lowered name taken from it, must not be used afterwards.
 #[doc(alias("nvrtcDestroyProgram"))]
 #[inline]
@@ -140,9 +141,9 @@ pub unsafe fn destroy_program(prog: &mut sys::nvrtcProgram) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the program during the call, or resize the precompiled-header heap if
-///   the options use it.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
+/// - No other thread may resize the precompiled-header heap during the call, if the options use it.
 #[doc(alias("nvrtcCompileProgram"))]
 #[inline]
 pub unsafe fn compile_program(prog: sys::nvrtcProgram, options: &[CStrPtr<'_>]) -> Result<()> {
@@ -164,7 +165,8 @@ pub unsafe fn compile_program(prog: sys::nvrtcProgram, options: &[CStrPtr<'_>]) 
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetPTXSize"))]
 #[inline]
 pub unsafe fn get_ptx_size(prog: sys::nvrtcProgram) -> Result<usize> {
@@ -186,7 +188,8 @@ pub unsafe fn get_ptx_size(prog: sys::nvrtcProgram) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetPTX"))]
 #[inline]
 pub unsafe fn get_ptx(prog: sys::nvrtcProgram, ptx: &mut [u8]) -> Result<usize> {
@@ -211,7 +214,8 @@ pub unsafe fn get_ptx(prog: sys::nvrtcProgram, ptx: &mut [u8]) -> Result<usize> 
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetCUBINSize"))]
 #[inline]
 pub unsafe fn get_cubin_size(prog: sys::nvrtcProgram) -> Result<usize> {
@@ -233,7 +237,8 @@ pub unsafe fn get_cubin_size(prog: sys::nvrtcProgram) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetCUBIN"))]
 #[inline]
 pub unsafe fn get_cubin(prog: sys::nvrtcProgram, cubin: &mut [u8]) -> Result<usize> {
@@ -258,7 +263,8 @@ pub unsafe fn get_cubin(prog: sys::nvrtcProgram, cubin: &mut [u8]) -> Result<usi
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetLTOIRSize"))]
 #[inline]
 pub unsafe fn get_ltoir_size(prog: sys::nvrtcProgram) -> Result<usize> {
@@ -280,7 +286,8 @@ pub unsafe fn get_ltoir_size(prog: sys::nvrtcProgram) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetLTOIR"))]
 #[inline]
 pub unsafe fn get_ltoir(prog: sys::nvrtcProgram, ltoir: &mut [u8]) -> Result<usize> {
@@ -305,7 +312,8 @@ pub unsafe fn get_ltoir(prog: sys::nvrtcProgram, ltoir: &mut [u8]) -> Result<usi
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetOptiXIRSize"))]
 #[inline]
 pub unsafe fn get_optix_ir_size(prog: sys::nvrtcProgram) -> Result<usize> {
@@ -327,7 +335,8 @@ pub unsafe fn get_optix_ir_size(prog: sys::nvrtcProgram) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetOptiXIR"))]
 #[inline]
 pub unsafe fn get_optix_ir(prog: sys::nvrtcProgram, optixir: &mut [u8]) -> Result<usize> {
@@ -352,7 +361,8 @@ pub unsafe fn get_optix_ir(prog: sys::nvrtcProgram, optixir: &mut [u8]) -> Resul
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetProgramLogSize"))]
 #[inline]
 pub unsafe fn get_program_log_size(prog: sys::nvrtcProgram) -> Result<usize> {
@@ -374,7 +384,8 @@ pub unsafe fn get_program_log_size(prog: sys::nvrtcProgram) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetProgramLog"))]
 #[inline]
 pub unsafe fn get_program_log(prog: sys::nvrtcProgram, log: &mut [u8]) -> Result<usize> {
@@ -399,8 +410,8 @@ pub unsafe fn get_program_log(prog: sys::nvrtcProgram, log: &mut [u8]) -> Result
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the program during the call.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcAddNameExpression"))]
 #[inline]
 pub unsafe fn add_name_expression(prog: sys::nvrtcProgram, name_expression: &CStr) -> Result<()> {
@@ -419,8 +430,9 @@ pub unsafe fn add_name_expression(prog: sys::nvrtcProgram, name_expression: &CSt
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
 /// - The returned string must not outlive `prog`.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetLoweredName"))]
 #[inline]
 pub unsafe fn get_lowered_name<'a>(
@@ -486,7 +498,8 @@ pub unsafe fn set_pch_heap_size(size: usize) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetPCHCreateStatus"))]
 #[inline]
 pub unsafe fn get_pch_create_status(prog: sys::nvrtcProgram) -> Result<sys::nvrtcResult> {
@@ -508,7 +521,8 @@ pub unsafe fn get_pch_create_status(prog: sys::nvrtcProgram) -> Result<sys::nvrt
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetPCHHeapSizeRequired"))]
 #[inline]
 pub unsafe fn get_pch_heap_size_required(prog: sys::nvrtcProgram) -> Result<usize> {
@@ -528,10 +542,11 @@ pub unsafe fn get_pch_heap_size_required(prog: sys::nvrtcProgram) -> Result<usiz
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
 /// - `callback` must be sound to call with the arguments that CUDA gives it, on any thread, for as
 ///   long as CUDA keeps it, and must not unwind.
 /// - `payload` is kept by CUDA, and must stay valid until the program is destroyed.
+/// - No other thread may use `prog` during the call.
 /// - The callback must be thread-safe, must not call NVRTC, and must return 0 or 1, and only 1 once
 ///   it has returned 1 during a compilation.
 #[doc(alias("nvrtcSetFlowCallback"))]
@@ -556,7 +571,8 @@ pub unsafe fn set_flow_callback(
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetTileIRSize"))]
 #[inline]
 pub unsafe fn get_tile_ir_size(prog: sys::nvrtcProgram) -> Result<usize> {
@@ -578,7 +594,8 @@ pub unsafe fn get_tile_ir_size(prog: sys::nvrtcProgram) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `prog` must be a live handle, or a special value that this call accepts.
+/// - `prog` must be a live handle.
+/// - No other thread may use `prog` during the call.
 #[doc(alias("nvrtcGetTileIR"))]
 #[inline]
 pub unsafe fn get_tile_ir(prog: sys::nvrtcProgram, tile_ir: &mut [u8]) -> Result<usize> {

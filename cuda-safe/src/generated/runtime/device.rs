@@ -209,7 +209,7 @@ pub fn device_get_pci_bus_id<'a>(pci_bus_id: &'a mut [u8], device: c_int) -> Res
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
 #[doc(alias("cudaIpcGetEventHandle"))]
 #[inline]
 pub unsafe fn ipc_get_event_handle(event: sys::cudaEvent_t) -> Result<sys::cudaIpcEventHandle_t> {
@@ -295,7 +295,8 @@ pub unsafe fn ipc_open_mem_handle(
 ///
 /// # Safety
 ///
-/// - `dev_ptr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `dev_ptr` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cudaIpcCloseMemHandle"))]
 #[inline]
 pub unsafe fn ipc_close_mem_handle(dev_ptr: *mut c_void) -> Result<()> {
@@ -368,7 +369,8 @@ pub unsafe fn device_register_async_notification(
 ///
 /// # Safety
 ///
-/// - `callback` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `callback` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cudaDeviceUnregisterAsyncNotification"))]
 #[inline]
 pub unsafe fn device_unregister_async_notification(
@@ -493,7 +495,7 @@ pub fn device_get_default_mem_pool(device: c_int) -> Result<sys::cudaMemPool_t> 
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 #[doc(alias("cudaDeviceSetMemPool"))]
 #[inline]
 pub unsafe fn device_set_mem_pool(device: c_int, mem_pool: sys::cudaMemPool_t) -> Result<()> {
@@ -527,6 +529,8 @@ pub fn device_get_mem_pool(device: c_int) -> Result<sys::cudaMemPool_t> {
 /// Calls
 /// [`cudaDeviceGetNvSciSyncAttributes`](https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__DEVICE.html),
 /// since CUDA 13.0 or earlier. A failure drains the latch once.
+///
+/// NVIDIA does not export it on Windows, where it fails as missing.
 ///
 /// # Safety
 ///

@@ -48,8 +48,9 @@ pub fn event_create_with_flags(flags: sys::cudaEventFlags) -> Result<sys::cudaEv
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaEventRecord"))]
 #[inline]
 pub unsafe fn event_record(event: sys::cudaEvent_t, stream: sys::cudaStream_t) -> Result<()> {
@@ -70,8 +71,9 @@ pub unsafe fn event_record(event: sys::cudaEvent_t, stream: sys::cudaStream_t) -
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaEventRecordWithFlags"))]
 #[inline]
 pub unsafe fn event_record_with_flags(
@@ -97,7 +99,7 @@ pub unsafe fn event_record_with_flags(
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
 #[doc(alias("cudaEventQuery"))]
 #[inline]
 pub unsafe fn event_query(event: sys::cudaEvent_t) -> Result<bool> {
@@ -120,7 +122,7 @@ pub unsafe fn event_query(event: sys::cudaEvent_t) -> Result<bool> {
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
 #[doc(alias("cudaEventSynchronize"))]
 #[inline]
 pub unsafe fn event_synchronize(event: sys::cudaEvent_t) -> Result<()> {
@@ -140,7 +142,8 @@ pub unsafe fn event_synchronize(event: sys::cudaEvent_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `event` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `event` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cudaEventDestroy"))]
 #[inline]
 pub unsafe fn event_destroy(event: sys::cudaEvent_t) -> Result<()> {
@@ -162,8 +165,8 @@ pub unsafe fn event_destroy(event: sys::cudaEvent_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `start` must be a live handle, or a special value that this call accepts.
-/// - `end` must be a live handle, or a special value that this call accepts.
+/// - `start` must be a live handle.
+/// - `end` must be a live handle.
 #[doc(alias("cudaEventElapsedTime"))]
 #[inline]
 pub unsafe fn event_elapsed_time(

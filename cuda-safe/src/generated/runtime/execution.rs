@@ -18,7 +18,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///   live `cudaKernel_t` cast to a pointer.
 /// - `args` must point to one pointer for each of the kernel's parameters, each to a value of that
 ///   parameter's type, and may be null if there are none.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The kernel must be sound for this grid, shared memory and arguments, and the memory that it
 ///   touches must stay valid and free of races until it has finished.
 #[doc(alias("cudaLaunchKernel"))]
@@ -86,7 +87,8 @@ pub unsafe fn launch_kernel_ex_c(
 ///   live `cudaKernel_t` cast to a pointer.
 /// - `args` must point to one pointer for each of the kernel's parameters, each to a value of that
 ///   parameter's type, and may be null if there are none.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The kernel must be sound for this grid, shared memory and arguments, and the memory that it
 ///   touches must stay valid and free of races until it has finished.
 #[doc(alias("cudaLaunchCooperativeKernel"))]
@@ -265,7 +267,8 @@ pub unsafe fn func_get_param_count(func: *const c_void) -> Result<usize> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `fn_` must be sound to call with the arguments that CUDA gives it, on any thread, for as long
 ///   as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the function has run for the last time.
@@ -295,7 +298,8 @@ pub unsafe fn launch_host_func(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `fn_` must be sound to call with the arguments that CUDA gives it, on any thread, for as long
 ///   as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the function has run for the last time.

@@ -148,7 +148,7 @@ pub unsafe fn dev_resource_generate_desc(
 ///
 /// # Safety
 ///
-/// - `desc` must be a live handle, or a special value that this call accepts.
+/// - `desc` must be a live handle.
 #[doc(alias("cudaGreenCtxCreate"))]
 #[inline]
 pub unsafe fn green_ctx_create(
@@ -172,9 +172,9 @@ pub unsafe fn green_ctx_create(
 ///
 /// # Safety
 ///
-/// - `ctx` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - `ctx` must come from `cudaGreenCtxCreate`, never from `cudaDeviceGetExecutionCtx`, and no
-///   other thread may be using it.
+/// - `ctx` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - `ctx` must come from `cudaGreenCtxCreate`, never from `cudaDeviceGetExecutionCtx`.
 #[doc(alias("cudaExecutionCtxDestroy"))]
 #[inline]
 pub unsafe fn execution_ctx_destroy(ctx: sys::cudaExecutionContext_t) -> Result<()> {
@@ -194,7 +194,7 @@ pub unsafe fn execution_ctx_destroy(ctx: sys::cudaExecutionContext_t) -> Result<
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 #[doc(alias("cudaExecutionCtxGetDevResource"))]
 #[inline]
 pub unsafe fn execution_ctx_get_dev_resource(
@@ -218,7 +218,7 @@ pub unsafe fn execution_ctx_get_dev_resource(
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 #[doc(alias("cudaExecutionCtxGetDevice"))]
 #[inline]
 pub unsafe fn execution_ctx_get_device(ctx: sys::cudaExecutionContext_t) -> Result<c_int> {
@@ -239,7 +239,7 @@ pub unsafe fn execution_ctx_get_device(ctx: sys::cudaExecutionContext_t) -> Resu
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 #[doc(alias("cudaExecutionCtxGetId"))]
 #[inline]
 pub unsafe fn execution_ctx_get_id(ctx: sys::cudaExecutionContext_t) -> Result<c_ulonglong> {
@@ -260,7 +260,7 @@ pub unsafe fn execution_ctx_get_id(ctx: sys::cudaExecutionContext_t) -> Result<c
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 #[doc(alias("cudaExecutionCtxStreamCreate"))]
 #[inline]
 pub unsafe fn execution_ctx_stream_create(
@@ -292,7 +292,7 @@ pub unsafe fn execution_ctx_stream_create(
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 #[doc(alias("cudaExecutionCtxSynchronize"))]
 #[inline]
 pub unsafe fn execution_ctx_synchronize(ctx: sys::cudaExecutionContext_t) -> Result<()> {
@@ -313,7 +313,8 @@ pub unsafe fn execution_ctx_synchronize(ctx: sys::cudaExecutionContext_t) -> Res
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetDevResource"))]
 #[inline]
 pub unsafe fn stream_get_dev_resource(
@@ -337,8 +338,8 @@ pub unsafe fn stream_get_dev_resource(
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
+/// - `event` must be a live handle.
 #[doc(alias("cudaExecutionCtxRecordEvent"))]
 #[inline]
 pub unsafe fn execution_ctx_record_event(
@@ -362,8 +363,8 @@ pub unsafe fn execution_ctx_record_event(
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
+/// - `event` must be a live handle.
 #[doc(alias("cudaExecutionCtxWaitEvent"))]
 #[inline]
 pub unsafe fn execution_ctx_wait_event(

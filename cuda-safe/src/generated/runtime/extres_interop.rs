@@ -41,7 +41,8 @@ pub unsafe fn import_external_memory(
 ///
 /// # Safety
 ///
-/// - `ext_mem` must be a live handle, or a special value that this call accepts.
+/// - `ext_mem` must be a live handle.
+/// - No other thread may use `ext_mem` during the call.
 /// - The range must lie inside the object and be aligned as the exporting API requires.
 #[doc(alias("cudaExternalMemoryGetMappedBuffer"))]
 #[inline]
@@ -68,7 +69,8 @@ pub unsafe fn external_memory_get_mapped_buffer(
 ///
 /// # Safety
 ///
-/// - `ext_mem` must be a live handle, or a special value that this call accepts.
+/// - `ext_mem` must be a live handle.
+/// - No other thread may use `ext_mem` during the call.
 /// - The description must match the image that the exporting API placed at that offset.
 #[doc(alias("cudaExternalMemoryGetMappedMipmappedArray"))]
 #[inline]
@@ -95,7 +97,8 @@ pub unsafe fn external_memory_get_mapped_mipmapped_array(
 ///
 /// # Safety
 ///
-/// - `ext_mem` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ext_mem` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - Buffers and arrays mapped from it may afterwards only be freed.
 #[doc(alias("cudaDestroyExternalMemory"))]
 #[inline]
@@ -148,7 +151,9 @@ pub unsafe fn import_external_semaphore(
 ///   them, for as long as it keeps them.
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `ext_sem_array` during the call.
 /// - An NvSciSync fence named in the parameters must stay valid until the stream has finished the
 ///   operation, and memory synchronisation may be skipped only where nothing relies on it.
 #[doc(alias("cudaSignalExternalSemaphoresAsync"))]
@@ -191,7 +196,9 @@ pub unsafe fn signal_external_semaphores_async(
 ///   them, for as long as it keeps them.
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `ext_sem_array` during the call.
 /// - An NvSciSync fence named in the parameters must stay valid until the stream has finished the
 ///   operation, and memory synchronisation may be skipped only where nothing relies on it.
 #[doc(alias("cudaWaitExternalSemaphoresAsync"))]
@@ -228,7 +235,8 @@ pub unsafe fn wait_external_semaphores_async(
 ///
 /// # Safety
 ///
-/// - `ext_sem` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ext_sem` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - Every signal and wait queued on it must have finished.
 #[doc(alias("cudaDestroyExternalSemaphore"))]
 #[inline]

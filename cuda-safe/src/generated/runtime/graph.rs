@@ -31,14 +31,15 @@ pub fn graph_create() -> Result<sys::cudaGraph_t> {
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The argument pointers must match the
-///   kernel's parameters in number and type. The kernel must be loaded, and sound for this shape
-///   and these arguments, whenever the graph, or a clone or executable graph made from it, runs.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The argument pointers must match the kernel's parameters in number and type. The kernel must
+///   be loaded, and sound for this shape and these arguments, whenever the graph, or a clone or
+///   executable graph made from it, runs.
 #[doc(alias("cudaGraphAddKernelNode"))]
 #[inline]
 pub unsafe fn graph_add_kernel_node(
@@ -73,8 +74,8 @@ pub unsafe fn graph_add_kernel_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphKernelNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_kernel_node_get_params(
@@ -97,12 +98,13 @@ pub unsafe fn graph_kernel_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The argument pointers must match the
-///   kernel's parameters in number and type. The kernel must be loaded, and sound for this shape
-///   and these arguments, whenever the graph, or a clone or executable graph made from it, runs.
+/// - No other thread may use the graph of `node` during the call.
+/// - The argument pointers must match the kernel's parameters in number and type. The kernel must
+///   be loaded, and sound for this shape and these arguments, whenever the graph, or a clone or
+///   executable graph made from it, runs.
 #[doc(alias("cudaGraphKernelNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_kernel_node_set_params(
@@ -125,9 +127,9 @@ pub unsafe fn graph_kernel_node_set_params(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `dst` must be a live handle.
+/// - `src` must be a live handle.
+/// - No other thread may use the graph of `dst` or the graph of `src` during the call.
 #[doc(alias("cudaGraphKernelNodeCopyAttributes"))]
 #[inline]
 pub unsafe fn graph_kernel_node_copy_attributes(
@@ -150,8 +152,8 @@ pub unsafe fn graph_kernel_node_copy_attributes(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphKernelNodeGetAttribute"))]
 #[inline]
 pub unsafe fn graph_kernel_node_get_attribute(
@@ -175,11 +177,11 @@ pub unsafe fn graph_kernel_node_get_attribute(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `value` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The union member that goes with `attr`
-///   must be the initialised one.
+/// - No other thread may use the graph of `node` during the call.
+/// - The union member that goes with `attr` must be the initialised one.
 #[doc(alias("cudaGraphKernelNodeSetAttribute"))]
 #[inline]
 pub unsafe fn graph_kernel_node_set_attribute(
@@ -203,14 +205,14 @@ pub unsafe fn graph_kernel_node_set_attribute(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `copy_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Source and destination must be the
-///   stated kind of memory, must not overlap, and must contain the whole box whenever the graph, or
-///   a clone or executable graph made from it, runs.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - Source and destination must be the stated kind of memory, must not overlap, and must contain
+///   the whole box whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphAddMemcpyNode"))]
 #[inline]
 pub unsafe fn graph_add_memcpy_node(
@@ -244,15 +246,16 @@ pub unsafe fn graph_add_memcpy_node(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `symbol` must be the host address of a device variable registered with this copy of the
 ///   runtime, which holds `count` bytes from `offset` on.
 /// - `src` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
-/// - No other thread may use the same graph during the call. `src` must be readable for `count`
-///   bytes, in the memory that `kind` names, and must not overlap the destination.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - `src` must be readable for `count` bytes, in the memory that `kind` names, and must not
+///   overlap the destination.
 #[doc(alias("cudaGraphAddMemcpyNodeToSymbol"))]
 #[inline]
 pub unsafe fn graph_add_memcpy_node_to_symbol(
@@ -294,15 +297,16 @@ pub unsafe fn graph_add_memcpy_node_to_symbol(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `dst` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
 /// - `symbol` must be the host address of a device variable registered with this copy of the
 ///   runtime, which holds `count` bytes from `offset` on.
-/// - No other thread may use the same graph during the call. `dst` must be writable for `count`
-///   bytes, in the memory that `kind` names, and must not overlap the source.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - `dst` must be writable for `count` bytes, in the memory that `kind` names, and must not
+///   overlap the source.
 #[doc(alias("cudaGraphAddMemcpyNodeFromSymbol"))]
 #[inline]
 pub unsafe fn graph_add_memcpy_node_from_symbol(
@@ -344,15 +348,16 @@ pub unsafe fn graph_add_memcpy_node_from_symbol(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `dst` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
 /// - `src` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
-/// - No other thread may use the same graph during the call. `dst` must be writable and `src`
-///   readable for `count` bytes, in the memory that `kind` names, and they must not overlap.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - `dst` must be writable and `src` readable for `count` bytes, in the memory that `kind` names,
+///   and they must not overlap.
 #[doc(alias("cudaGraphAddMemcpyNode1D"))]
 #[inline]
 pub unsafe fn graph_add_memcpy_node_1d(
@@ -392,8 +397,8 @@ pub unsafe fn graph_add_memcpy_node_1d(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphMemcpyNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_memcpy_node_get_params(
@@ -416,12 +421,12 @@ pub unsafe fn graph_memcpy_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Source and destination must be the
-///   stated kind of memory, must not overlap, and must contain the whole box whenever the graph, or
-///   a clone or executable graph made from it, runs.
+/// - No other thread may use the graph of `node` during the call.
+/// - Source and destination must be the stated kind of memory, must not overlap, and must contain
+///   the whole box whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphMemcpyNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_memcpy_node_set_params(
@@ -444,13 +449,14 @@ pub unsafe fn graph_memcpy_node_set_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `symbol` must be the host address of a device variable registered with this copy of the
 ///   runtime, which holds `count` bytes from `offset` on.
 /// - `src` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
-/// - No other thread may use the same graph during the call. `src` must be readable for `count`
-///   bytes, in the memory that `kind` names, and must not overlap the destination.
+/// - No other thread may use the graph of `node` during the call.
+/// - `src` must be readable for `count` bytes, in the memory that `kind` names, and must not
+///   overlap the destination.
 #[doc(alias("cudaGraphMemcpyNodeSetParamsToSymbol"))]
 #[inline]
 pub unsafe fn graph_memcpy_node_set_params_to_symbol(
@@ -479,13 +485,14 @@ pub unsafe fn graph_memcpy_node_set_params_to_symbol(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `dst` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
 /// - `symbol` must be the host address of a device variable registered with this copy of the
 ///   runtime, which holds `count` bytes from `offset` on.
-/// - No other thread may use the same graph during the call. `dst` must be writable for `count`
-///   bytes, in the memory that `kind` names, and must not overlap the source.
+/// - No other thread may use the graph of `node` during the call.
+/// - `dst` must be writable for `count` bytes, in the memory that `kind` names, and must not
+///   overlap the source.
 #[doc(alias("cudaGraphMemcpyNodeSetParamsFromSymbol"))]
 #[inline]
 pub unsafe fn graph_memcpy_node_set_params_from_symbol(
@@ -514,13 +521,14 @@ pub unsafe fn graph_memcpy_node_set_params_from_symbol(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `dst` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
 /// - `src` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
-/// - No other thread may use the same graph during the call. `dst` must be writable and `src`
-///   readable for `count` bytes, in the memory that `kind` names, and they must not overlap.
+/// - No other thread may use the graph of `node` during the call.
+/// - `dst` must be writable and `src` readable for `count` bytes, in the memory that `kind` names,
+///   and they must not overlap.
 #[doc(alias("cudaGraphMemcpyNodeSetParams1D"))]
 #[inline]
 pub unsafe fn graph_memcpy_node_set_params_1d(
@@ -546,14 +554,14 @@ pub unsafe fn graph_memcpy_node_set_params_1d(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `memset_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The region, whose width counts
-///   elements and whose pitch counts bytes, must be writable by the device whenever the graph, or a
-///   clone or executable graph made from it, runs.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The region, whose width counts elements and whose pitch counts bytes, must be writable by the
+///   device whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphAddMemsetNode"))]
 #[inline]
 pub unsafe fn graph_add_memset_node(
@@ -587,8 +595,8 @@ pub unsafe fn graph_add_memset_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphMemsetNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_memset_node_get_params(
@@ -611,12 +619,12 @@ pub unsafe fn graph_memset_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The region, whose width counts
-///   elements and whose pitch counts bytes, must be writable by the device whenever the graph, or a
-///   clone or executable graph made from it, runs.
+/// - No other thread may use the graph of `node` during the call.
+/// - The region, whose width counts elements and whose pitch counts bytes, must be writable by the
+///   device whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphMemsetNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_memset_node_set_params(
@@ -639,14 +647,14 @@ pub unsafe fn graph_memset_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The function and its user data must be
-///   valid whenever the graph, or a clone or executable graph made from it, runs. It runs on one of
-///   CUDA's threads, and must not call CUDA.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The function and its user data must be valid whenever the graph, or a clone or executable
+///   graph made from it, runs. It runs on one of CUDA's threads, and must not call CUDA.
 #[doc(alias("cudaGraphAddHostNode"))]
 #[inline]
 pub unsafe fn graph_add_host_node(
@@ -680,8 +688,8 @@ pub unsafe fn graph_add_host_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphHostNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_host_node_get_params(
@@ -704,12 +712,12 @@ pub unsafe fn graph_host_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The function and its user data must be
-///   valid whenever the graph, or a clone or executable graph made from it, runs. It runs on one of
-///   CUDA's threads, and must not call CUDA.
+/// - No other thread may use the graph of `node` during the call.
+/// - The function and its user data must be valid whenever the graph, or a clone or executable
+///   graph made from it, runs. It runs on one of CUDA's threads, and must not call CUDA.
 #[doc(alias("cudaGraphHostNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_host_node_set_params(
@@ -732,11 +740,11 @@ pub unsafe fn graph_host_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `child_graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `child_graph` must be a live handle.
+/// - No other thread may use `graph`, the graph of `dependencies` or `child_graph` during the call.
 #[doc(alias("cudaGraphAddChildGraphNode"))]
 #[inline]
 pub unsafe fn graph_add_child_graph_node(
@@ -770,8 +778,8 @@ pub unsafe fn graph_add_child_graph_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphChildGraphNodeGetGraph"))]
 #[inline]
 pub unsafe fn graph_child_graph_node_get_graph(
@@ -794,10 +802,10 @@ pub unsafe fn graph_child_graph_node_get_graph(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
 #[doc(alias("cudaGraphAddEmptyNode"))]
 #[inline]
 pub unsafe fn graph_add_empty_node(
@@ -829,12 +837,12 @@ pub unsafe fn graph_add_empty_node(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must be alive whenever the
-///   graph, or a clone or executable graph made from it, runs.
+/// - `event` must be a live handle.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The event must be alive whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphAddEventRecordNode"))]
 #[inline]
 pub unsafe fn graph_add_event_record_node(
@@ -868,8 +876,8 @@ pub unsafe fn graph_add_event_record_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphEventRecordNodeGetEvent"))]
 #[inline]
 pub unsafe fn graph_event_record_node_get_event(
@@ -892,10 +900,10 @@ pub unsafe fn graph_event_record_node_get_event(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must be alive whenever the
-///   graph, or a clone or executable graph made from it, runs.
+/// - `node` must be a live handle.
+/// - `event` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
+/// - The event must be alive whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphEventRecordNodeSetEvent"))]
 #[inline]
 pub unsafe fn graph_event_record_node_set_event(
@@ -918,12 +926,12 @@ pub unsafe fn graph_event_record_node_set_event(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must be alive whenever the
-///   graph, or a clone or executable graph made from it, runs.
+/// - `event` must be a live handle.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The event must be alive whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphAddEventWaitNode"))]
 #[inline]
 pub unsafe fn graph_add_event_wait_node(
@@ -957,8 +965,8 @@ pub unsafe fn graph_add_event_wait_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphEventWaitNodeGetEvent"))]
 #[inline]
 pub unsafe fn graph_event_wait_node_get_event(
@@ -981,10 +989,10 @@ pub unsafe fn graph_event_wait_node_get_event(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must be alive whenever the
-///   graph, or a clone or executable graph made from it, runs.
+/// - `node` must be a live handle.
+/// - `event` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
+/// - The event must be alive whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphEventWaitNodeSetEvent"))]
 #[inline]
 pub unsafe fn graph_event_wait_node_set_event(
@@ -1007,14 +1015,14 @@ pub unsafe fn graph_event_wait_node_set_event(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays in the parameters must
-///   hold `numExtSems` entries, and the semaphores must be alive whenever the graph, or a clone or
-///   executable graph made from it, runs.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - Both arrays in the parameters must hold `numExtSems` entries, and the semaphores must be alive
+///   whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphAddExternalSemaphoresSignalNode"))]
 #[inline]
 pub unsafe fn graph_add_external_semaphores_signal_node(
@@ -1049,8 +1057,8 @@ pub unsafe fn graph_add_external_semaphores_signal_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphExternalSemaphoresSignalNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_external_semaphores_signal_node_get_params(
@@ -1075,12 +1083,12 @@ pub unsafe fn graph_external_semaphores_signal_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays in the parameters must
-///   hold `numExtSems` entries, and the semaphores must be alive whenever the graph, or a clone or
-///   executable graph made from it, runs.
+/// - No other thread may use the graph of `node` during the call.
+/// - Both arrays in the parameters must hold `numExtSems` entries, and the semaphores must be alive
+///   whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphExternalSemaphoresSignalNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_external_semaphores_signal_node_set_params(
@@ -1103,14 +1111,14 @@ pub unsafe fn graph_external_semaphores_signal_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays in the parameters must
-///   hold `numExtSems` entries, and the semaphores must be alive whenever the graph, or a clone or
-///   executable graph made from it, runs.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - Both arrays in the parameters must hold `numExtSems` entries, and the semaphores must be alive
+///   whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphAddExternalSemaphoresWaitNode"))]
 #[inline]
 pub unsafe fn graph_add_external_semaphores_wait_node(
@@ -1145,8 +1153,8 @@ pub unsafe fn graph_add_external_semaphores_wait_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphExternalSemaphoresWaitNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_external_semaphores_wait_node_get_params(
@@ -1171,12 +1179,12 @@ pub unsafe fn graph_external_semaphores_wait_node_get_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays in the parameters must
-///   hold `numExtSems` entries, and the semaphores must be alive whenever the graph, or a clone or
-///   executable graph made from it, runs.
+/// - No other thread may use the graph of `node` during the call.
+/// - Both arrays in the parameters must hold `numExtSems` entries, and the semaphores must be alive
+///   whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphExternalSemaphoresWaitNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_external_semaphores_wait_node_set_params(
@@ -1199,13 +1207,13 @@ pub unsafe fn graph_external_semaphores_wait_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The `accessDescs` field must point to
-///   `accessDescCount` records.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The `accessDescs` field must point to `accessDescCount` records.
 #[doc(alias("cudaGraphAddMemAllocNode"))]
 #[inline]
 pub unsafe fn graph_add_mem_alloc_node(
@@ -1240,8 +1248,8 @@ pub unsafe fn graph_add_mem_alloc_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphMemAllocNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_mem_alloc_node_get_params(
@@ -1264,12 +1272,12 @@ pub unsafe fn graph_mem_alloc_node_get_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `dptr` must come from an allocation node, and every use of that memory must be ordered before
 ///   the new node.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
 #[doc(alias("cudaGraphAddMemFreeNode"))]
 #[inline]
 pub unsafe fn graph_add_mem_free_node(
@@ -1303,9 +1311,9 @@ pub unsafe fn graph_add_mem_free_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `dptr_out` must point to an aligned, writable `*mut c_void`.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphMemFreeNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_mem_free_node_get_params(
@@ -1392,8 +1400,8 @@ pub unsafe fn device_set_graph_mem_attribute(
 ///
 /// # Safety
 ///
-/// - `original_graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `original_graph` must be a live handle.
+/// - No other thread may use `original_graph` during the call.
 #[doc(alias("cudaGraphClone"))]
 #[inline]
 pub unsafe fn graph_clone(original_graph: sys::cudaGraph_t) -> Result<sys::cudaGraph_t> {
@@ -1414,9 +1422,9 @@ pub unsafe fn graph_clone(original_graph: sys::cudaGraph_t) -> Result<sys::cudaG
 ///
 /// # Safety
 ///
-/// - `original_node` must be a live handle, or a special value that this call accepts.
-/// - `cloned_graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `original_node` must be a live handle.
+/// - `cloned_graph` must be a live handle.
+/// - No other thread may use the graph of `original_node` or `cloned_graph` during the call.
 #[doc(alias("cudaGraphNodeFindInClone"))]
 #[inline]
 pub unsafe fn graph_node_find_in_clone(
@@ -1442,8 +1450,8 @@ pub unsafe fn graph_node_find_in_clone(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphNodeGetType"))]
 #[inline]
 pub unsafe fn graph_node_get_type(node: sys::cudaGraphNode_t) -> Result<sys::cudaGraphNodeType> {
@@ -1464,8 +1472,8 @@ pub unsafe fn graph_node_get_type(node: sys::cudaGraphNode_t) -> Result<sys::cud
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphNodeGetContainingGraph"))]
 #[inline]
 pub unsafe fn graph_node_get_containing_graph(
@@ -1488,8 +1496,8 @@ pub unsafe fn graph_node_get_containing_graph(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphNodeGetLocalId"))]
 #[inline]
 pub unsafe fn graph_node_get_local_id(node: sys::cudaGraphNode_t) -> Result<c_uint> {
@@ -1510,8 +1518,8 @@ pub unsafe fn graph_node_get_local_id(node: sys::cudaGraphNode_t) -> Result<c_ui
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphNodeGetToolsId"))]
 #[inline]
 pub unsafe fn graph_node_get_tools_id(node: sys::cudaGraphNode_t) -> Result<c_ulonglong> {
@@ -1532,8 +1540,8 @@ pub unsafe fn graph_node_get_tools_id(node: sys::cudaGraphNode_t) -> Result<c_ul
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphGetId"))]
 #[inline]
 pub unsafe fn graph_get_id(graph: sys::cudaGraph_t) -> Result<c_uint> {
@@ -1554,8 +1562,8 @@ pub unsafe fn graph_get_id(graph: sys::cudaGraph_t) -> Result<c_uint> {
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - No other thread may use `graph_exec` during the call.
 #[doc(alias("cudaGraphExecGetId"))]
 #[inline]
 pub unsafe fn graph_exec_get_id(graph_exec: sys::cudaGraphExec_t) -> Result<c_uint> {
@@ -1578,8 +1586,8 @@ pub unsafe fn graph_exec_get_id(graph_exec: sys::cudaGraphExec_t) -> Result<c_ui
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphGetNodes"))]
 #[inline]
 pub unsafe fn graph_get_nodes(
@@ -1608,8 +1616,8 @@ pub unsafe fn graph_get_nodes(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphGetRootNodes"))]
 #[inline]
 pub unsafe fn graph_get_root_nodes(
@@ -1638,8 +1646,8 @@ pub unsafe fn graph_get_root_nodes(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphGetEdges"))]
 #[inline]
 pub unsafe fn graph_get_edges(
@@ -1679,8 +1687,8 @@ pub unsafe fn graph_get_edges(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphNodeGetDependencies"))]
 #[inline]
 pub unsafe fn graph_node_get_dependencies(
@@ -1718,8 +1726,8 @@ pub unsafe fn graph_node_get_dependencies(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphNodeGetDependentNodes"))]
 #[inline]
 pub unsafe fn graph_node_get_dependent_nodes(
@@ -1756,12 +1764,12 @@ pub unsafe fn graph_node_get_dependent_nodes(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `from` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
 /// - `to` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph`, the graph of `from` or the graph of `to` during the call.
 #[doc(alias("cudaGraphAddDependencies"))]
 #[inline]
 pub unsafe fn graph_add_dependencies(
@@ -1800,13 +1808,13 @@ pub unsafe fn graph_add_dependencies(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `from` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
 /// - `to` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - No other thread may use the same graph during the call. The edges that remain must still order
-///   all conflicting accesses before the graph is launched.
+/// - No other thread may use `graph`, the graph of `from` or the graph of `to` during the call.
+/// - The edges that remain must still order all conflicting accesses before the graph is launched.
 #[doc(alias("cudaGraphRemoveDependencies"))]
 #[inline]
 pub unsafe fn graph_remove_dependencies(
@@ -1843,8 +1851,9 @@ pub unsafe fn graph_remove_dependencies(
 ///
 /// # Safety
 ///
-/// - `node` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphDestroyNode"))]
 #[inline]
 pub unsafe fn graph_destroy_node(node: sys::cudaGraphNode_t) -> Result<()> {
@@ -1864,8 +1873,8 @@ pub unsafe fn graph_destroy_node(node: sys::cudaGraphNode_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphInstantiate"))]
 #[inline]
 pub unsafe fn graph_instantiate(
@@ -1891,8 +1900,8 @@ pub unsafe fn graph_instantiate(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphInstantiateWithFlags"))]
 #[inline]
 pub unsafe fn graph_instantiate_with_flags(
@@ -1919,10 +1928,10 @@ pub unsafe fn graph_instantiate_with_flags(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `instantiate_params` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphInstantiateWithParams"))]
 #[inline]
 pub unsafe fn graph_instantiate_with_params(
@@ -1948,8 +1957,8 @@ pub unsafe fn graph_instantiate_with_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - No other thread may use `graph_exec` during the call.
 #[doc(alias("cudaGraphExecGetFlags"))]
 #[inline]
 pub unsafe fn graph_exec_get_flags(
@@ -1972,14 +1981,14 @@ pub unsafe fn graph_exec_get_flags(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The argument pointers must match the
-///   kernel's parameters in number and type. The kernel must be loaded, and sound for this shape
-///   and these arguments, whenever the graph, or a clone or executable graph made from it, runs.
-///   The device must not be updating the same node meanwhile.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The argument pointers must match the kernel's parameters in number and type. The kernel must
+///   be loaded, and sound for this shape and these arguments, whenever the graph, or a clone or
+///   executable graph made from it, runs. The device must not be updating the same node meanwhile.
 #[doc(alias("cudaGraphExecKernelNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_kernel_node_set_params(
@@ -2003,13 +2012,13 @@ pub unsafe fn graph_exec_kernel_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Source and destination must be the
-///   stated kind of memory, must not overlap, and must contain the whole box whenever the graph, or
-///   a clone or executable graph made from it, runs.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - Source and destination must be the stated kind of memory, must not overlap, and must contain
+///   the whole box whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphExecMemcpyNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_memcpy_node_set_params(
@@ -2033,14 +2042,15 @@ pub unsafe fn graph_exec_memcpy_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `symbol` must be the host address of a device variable registered with this copy of the
 ///   runtime, which holds `count` bytes from `offset` on.
 /// - `src` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
-/// - No other thread may use the same graph during the call. `src` must be readable for `count`
-///   bytes, in the memory that `kind` names, and must not overlap the destination.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - `src` must be readable for `count` bytes, in the memory that `kind` names, and must not
+///   overlap the destination.
 #[doc(alias("cudaGraphExecMemcpyNodeSetParamsToSymbol"))]
 #[inline]
 pub unsafe fn graph_exec_memcpy_node_set_params_to_symbol(
@@ -2078,14 +2088,15 @@ pub unsafe fn graph_exec_memcpy_node_set_params_to_symbol(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `dst` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
 /// - `symbol` must be the host address of a device variable registered with this copy of the
 ///   runtime, which holds `count` bytes from `offset` on.
-/// - No other thread may use the same graph during the call. `dst` must be writable for `count`
-///   bytes, in the memory that `kind` names, and must not overlap the source.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - `dst` must be writable for `count` bytes, in the memory that `kind` names, and must not
+///   overlap the source.
 #[doc(alias("cudaGraphExecMemcpyNodeSetParamsFromSymbol"))]
 #[inline]
 pub unsafe fn graph_exec_memcpy_node_set_params_from_symbol(
@@ -2123,14 +2134,15 @@ pub unsafe fn graph_exec_memcpy_node_set_params_from_symbol(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `dst` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
 /// - `src` is kept by CUDA, and must stay valid until the last launch that includes this node has
 ///   finished.
-/// - No other thread may use the same graph during the call. `dst` must be writable and `src`
-///   readable for `count` bytes, in the memory that `kind` names, and they must not overlap.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - `dst` must be writable and `src` readable for `count` bytes, in the memory that `kind` names,
+///   and they must not overlap.
 #[doc(alias("cudaGraphExecMemcpyNodeSetParams1D"))]
 #[inline]
 pub unsafe fn graph_exec_memcpy_node_set_params_1d(
@@ -2159,13 +2171,13 @@ pub unsafe fn graph_exec_memcpy_node_set_params_1d(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The region, whose width counts
-///   elements and whose pitch counts bytes, must be writable by the device whenever the graph, or a
-///   clone or executable graph made from it, runs.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The region, whose width counts elements and whose pitch counts bytes, must be writable by the
+///   device whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphExecMemsetNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_memset_node_set_params(
@@ -2189,13 +2201,13 @@ pub unsafe fn graph_exec_memset_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The function and its user data must be
-///   valid whenever the graph, or a clone or executable graph made from it, runs. It runs on one of
-///   CUDA's threads, and must not call CUDA.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The function and its user data must be valid whenever the graph, or a clone or executable
+///   graph made from it, runs. It runs on one of CUDA's threads, and must not call CUDA.
 #[doc(alias("cudaGraphExecHostNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_host_node_set_params(
@@ -2219,10 +2231,10 @@ pub unsafe fn graph_exec_host_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `child_graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - `child_graph` must be a live handle.
+/// - No other thread may use `graph_exec`, the graph of `node` or `child_graph` during the call.
 #[doc(alias("cudaGraphExecChildGraphNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_child_graph_node_set_params(
@@ -2248,11 +2260,11 @@ pub unsafe fn graph_exec_child_graph_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must be alive whenever the
-///   graph, or a clone or executable graph made from it, runs.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - `event` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The event must be alive whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphExecEventRecordNodeSetEvent"))]
 #[inline]
 pub unsafe fn graph_exec_event_record_node_set_event(
@@ -2276,11 +2288,11 @@ pub unsafe fn graph_exec_event_record_node_set_event(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The event must be alive whenever the
-///   graph, or a clone or executable graph made from it, runs.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - `event` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The event must be alive whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphExecEventWaitNodeSetEvent"))]
 #[inline]
 pub unsafe fn graph_exec_event_wait_node_set_event(
@@ -2304,13 +2316,13 @@ pub unsafe fn graph_exec_event_wait_node_set_event(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays in the parameters must
-///   hold `numExtSems` entries, and the semaphores must be alive whenever the graph, or a clone or
-///   executable graph made from it, runs.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - Both arrays in the parameters must hold `numExtSems` entries, and the semaphores must be alive
+///   whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphExecExternalSemaphoresSignalNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_external_semaphores_signal_node_set_params(
@@ -2336,13 +2348,13 @@ pub unsafe fn graph_exec_external_semaphores_signal_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. Both arrays in the parameters must
-///   hold `numExtSems` entries, and the semaphores must be alive whenever the graph, or a clone or
-///   executable graph made from it, runs.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - Both arrays in the parameters must hold `numExtSems` entries, and the semaphores must be alive
+///   whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphExecExternalSemaphoresWaitNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_external_semaphores_wait_node_set_params(
@@ -2368,10 +2380,10 @@ pub unsafe fn graph_exec_external_semaphores_wait_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The device must not be updating the
-///   node at the same time.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The device must not be updating the node at the same time.
 #[doc(alias("cudaGraphNodeSetEnabled"))]
 #[inline]
 pub unsafe fn graph_node_set_enabled(
@@ -2395,9 +2407,9 @@ pub unsafe fn graph_node_set_enabled(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
 #[doc(alias("cudaGraphNodeGetEnabled"))]
 #[inline]
 pub unsafe fn graph_node_get_enabled(
@@ -2422,9 +2434,9 @@ pub unsafe fn graph_node_get_enabled(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph_exec` or `graph` during the call.
 #[doc(alias("cudaGraphExecUpdate"))]
 #[inline]
 pub unsafe fn graph_exec_update(
@@ -2448,9 +2460,10 @@ pub unsafe fn graph_exec_update(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `graph_exec` during the call.
 #[doc(alias("cudaGraphUpload"))]
 #[inline]
 pub unsafe fn graph_upload(
@@ -2473,11 +2486,12 @@ pub unsafe fn graph_upload(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. All memory, kernels, events,
-///   semaphores and host functions that the nodes refer to must stay valid until the run has
-///   finished, and the run must not race with other accesses. With
+/// - `graph_exec` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `graph_exec` during the call.
+/// - All memory, kernels, events, semaphores and host functions that the nodes refer to must stay
+///   valid until the run has finished, and the run must not race with other accesses. With
 ///   `cudaGraphInstantiateFlagAutoFreeOnLaunch`, what the previous run allocated must no longer be
 ///   in use.
 #[doc(alias("cudaGraphLaunch"))]
@@ -2502,8 +2516,8 @@ pub unsafe fn graph_launch(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cudaGraphExecDestroy"))]
 #[inline]
 pub unsafe fn graph_exec_destroy(graph_exec: sys::cudaGraphExec_t) -> Result<()> {
@@ -2523,8 +2537,8 @@ pub unsafe fn graph_exec_destroy(graph_exec: sys::cudaGraphExec_t) -> Result<()>
 ///
 /// # Safety
 ///
-/// - `graph` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cudaGraphDestroy"))]
 #[inline]
 pub unsafe fn graph_destroy(graph: sys::cudaGraph_t) -> Result<()> {
@@ -2544,8 +2558,8 @@ pub unsafe fn graph_destroy(graph: sys::cudaGraph_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphDebugDotPrint"))]
 #[inline]
 pub unsafe fn graph_debug_dot_print(
@@ -2606,7 +2620,7 @@ pub unsafe fn user_object_create(
 ///
 /// # Safety
 ///
-/// - `object` must be a live handle, or a special value that this call accepts.
+/// - `object` must be a live handle.
 #[doc(alias("cudaUserObjectRetain"))]
 #[inline]
 pub unsafe fn user_object_retain(object: sys::cudaUserObject_t, count: c_uint) -> Result<()> {
@@ -2626,7 +2640,7 @@ pub unsafe fn user_object_retain(object: sys::cudaUserObject_t, count: c_uint) -
 ///
 /// # Safety
 ///
-/// - `object` must be a live handle, or a special value that this call accepts.
+/// - `object` must be a live handle.
 /// - The caller must own `count` references, and must not use the handle once all are gone.
 #[doc(alias("cudaUserObjectRelease"))]
 #[inline]
@@ -2647,10 +2661,10 @@ pub unsafe fn user_object_release(object: sys::cudaUserObject_t, count: c_uint) 
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - `object` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. With `cudaGraphUserObjectMove` the
-///   caller must own `count` references, and loses them.
+/// - `graph` must be a live handle.
+/// - `object` must be a live handle.
+/// - No other thread may use `graph` during the call.
+/// - With `cudaGraphUserObjectMove` the caller must own `count` references, and loses them.
 #[doc(alias("cudaGraphRetainUserObject"))]
 #[inline]
 pub unsafe fn graph_retain_user_object(
@@ -2675,10 +2689,10 @@ pub unsafe fn graph_retain_user_object(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - `object` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. The graph must own `count` references,
-///   and its nodes must no longer need the resource.
+/// - `graph` must be a live handle.
+/// - `object` must be a live handle.
+/// - No other thread may use `graph` during the call.
+/// - The graph must own `count` references, and its nodes must no longer need the resource.
 #[doc(alias("cudaGraphReleaseUserObject"))]
 #[inline]
 pub unsafe fn graph_release_user_object(
@@ -2705,15 +2719,15 @@ pub unsafe fn graph_release_user_object(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The union member that goes with the
-///   node type must be the initialised one, with every other byte zero. Its arrays must be as long
-///   as their counts say, and what it refers to must be valid whenever the graph, or a clone or
-///   executable graph made from it, runs.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
+/// - The union member that goes with the node type must be the initialised one, with every other
+///   byte zero. Its arrays must be as long as their counts say, and what it refers to must be valid
+///   whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphAddNode"))]
 #[inline]
 pub unsafe fn graph_add_node(
@@ -2752,13 +2766,13 @@ pub unsafe fn graph_add_node(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The union member that goes with the
-///   node type must be the initialised one, with every other byte zero. Its arrays must be as long
-///   as their counts say, and what it refers to must be valid whenever the graph, or a clone or
-///   executable graph made from it, runs.
+/// - No other thread may use the graph of `node` during the call.
+/// - The union member that goes with the node type must be the initialised one, with every other
+///   byte zero. Its arrays must be as long as their counts say, and what it refers to must be valid
+///   whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_node_set_params(
@@ -2782,8 +2796,8 @@ pub unsafe fn graph_node_set_params(
 ///
 /// # Safety
 ///
-/// - `node` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `node` must be a live handle.
+/// - No other thread may use the graph of `node` during the call.
 #[doc(alias("cudaGraphNodeGetParams"))]
 #[inline]
 pub unsafe fn graph_node_get_params(
@@ -2806,14 +2820,14 @@ pub unsafe fn graph_node_get_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `node` must be a live handle, or a special value that this call accepts.
+/// - `graph_exec` must be a live handle.
+/// - `node` must be a live handle.
 /// - `node_params` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call. The union member that goes with the
-///   node type must be the initialised one, with every other byte zero. Its arrays must be as long
-///   as their counts say, and what it refers to must be valid whenever the graph, or a clone or
-///   executable graph made from it, runs.
+/// - No other thread may use `graph_exec` or the graph of `node` during the call.
+/// - The union member that goes with the node type must be the initialised one, with every other
+///   byte zero. Its arrays must be as long as their counts say, and what it refers to must be valid
+///   whenever the graph, or a clone or executable graph made from it, runs.
 #[doc(alias("cudaGraphExecNodeSetParams"))]
 #[inline]
 pub unsafe fn graph_exec_node_set_params(
@@ -2837,8 +2851,8 @@ pub unsafe fn graph_exec_node_set_params(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphConditionalHandleCreate"))]
 #[inline]
 pub unsafe fn graph_conditional_handle_create(
@@ -2871,9 +2885,9 @@ pub unsafe fn graph_conditional_handle_create(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph` must be a live handle.
+/// - `ctx` must be a live handle, or null for the current context.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphConditionalHandleCreate_v2"))]
 #[inline]
 pub unsafe fn graph_conditional_handle_create_v2(

@@ -14,7 +14,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `resource` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `resource` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cudaGraphicsUnregisterResource"))]
 #[inline]
 pub unsafe fn graphics_unregister_resource(resource: sys::cudaGraphicsResource_t) -> Result<()> {
@@ -34,7 +35,7 @@ pub unsafe fn graphics_unregister_resource(resource: sys::cudaGraphicsResource_t
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 /// - Later work must access the resource only as declared.
 #[doc(alias("cudaGraphicsResourceSetMapFlags"))]
 #[inline]
@@ -60,7 +61,8 @@ pub unsafe fn graphics_resource_set_map_flags(
 ///
 /// - `resources` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The graphics API must leave the resources alone until they are unmapped.
 #[doc(alias("cudaGraphicsMapResources"))]
 #[inline]
@@ -89,7 +91,8 @@ pub unsafe fn graphics_map_resources(
 ///
 /// - `resources` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Pointers and arrays obtained from these mappings must not be used afterwards.
 #[doc(alias("cudaGraphicsUnmapResources"))]
 #[inline]
@@ -118,7 +121,7 @@ pub unsafe fn graphics_unmap_resources(
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 #[doc(alias("cudaGraphicsResourceGetMappedPointer"))]
 #[inline]
 pub unsafe fn graphics_resource_get_mapped_pointer(
@@ -144,7 +147,7 @@ pub unsafe fn graphics_resource_get_mapped_pointer(
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 #[doc(alias("cudaGraphicsSubResourceGetMappedArray"))]
 #[inline]
 pub unsafe fn graphics_sub_resource_get_mapped_array(
@@ -171,7 +174,7 @@ pub unsafe fn graphics_sub_resource_get_mapped_array(
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 #[doc(alias("cudaGraphicsResourceGetMappedMipmappedArray"))]
 #[inline]
 pub unsafe fn graphics_resource_get_mapped_mipmapped_array(

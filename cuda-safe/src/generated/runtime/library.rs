@@ -117,7 +117,8 @@ pub unsafe fn library_load_from_file(
 ///
 /// # Safety
 ///
-/// - `library` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `library` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - Its kernels, variables and functions must not be in use, or be used afterwards.
 #[doc(alias("cudaLibraryUnload"))]
 #[inline]
@@ -138,7 +139,7 @@ pub unsafe fn library_unload(library: sys::cudaLibrary_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `library` must be a live handle, or a special value that this call accepts.
+/// - `library` must be a live handle.
 #[doc(alias("cudaLibraryGetKernel"))]
 #[inline]
 pub unsafe fn library_get_kernel(
@@ -164,7 +165,7 @@ pub unsafe fn library_get_kernel(
 ///
 /// # Safety
 ///
-/// - `library` must be a live handle, or a special value that this call accepts.
+/// - `library` must be a live handle.
 #[doc(alias("cudaLibraryGetGlobal"))]
 #[inline]
 pub unsafe fn library_get_global(
@@ -193,7 +194,7 @@ pub unsafe fn library_get_global(
 ///
 /// # Safety
 ///
-/// - `library` must be a live handle, or a special value that this call accepts.
+/// - `library` must be a live handle.
 #[doc(alias("cudaLibraryGetManaged"))]
 #[inline]
 pub unsafe fn library_get_managed(
@@ -220,7 +221,7 @@ pub unsafe fn library_get_managed(
 ///
 /// # Safety
 ///
-/// - `library` must be a live handle, or a special value that this call accepts.
+/// - `library` must be a live handle.
 #[doc(alias("cudaLibraryGetUnifiedFunction"))]
 #[inline]
 pub unsafe fn library_get_unified_function(
@@ -246,7 +247,7 @@ pub unsafe fn library_get_unified_function(
 ///
 /// # Safety
 ///
-/// - `lib` must be a live handle, or a special value that this call accepts.
+/// - `lib` must be a live handle.
 #[doc(alias("cudaLibraryGetKernelCount"))]
 #[inline]
 pub unsafe fn library_get_kernel_count(lib: sys::cudaLibrary_t) -> Result<c_uint> {
@@ -267,7 +268,7 @@ pub unsafe fn library_get_kernel_count(lib: sys::cudaLibrary_t) -> Result<c_uint
 ///
 /// # Safety
 ///
-/// - `lib` must be a live handle, or a special value that this call accepts.
+/// - `lib` must be a live handle.
 #[doc(alias("cudaLibraryEnumerateKernels"))]
 #[inline]
 pub unsafe fn library_enumerate_kernels(
@@ -293,7 +294,7 @@ pub unsafe fn library_enumerate_kernels(
 ///
 /// # Safety
 ///
-/// - `kernel` must be a live handle, or a special value that this call accepts.
+/// - `kernel` must be a live handle.
 #[doc(alias("cudaKernelSetAttributeForDevice"))]
 #[inline]
 pub unsafe fn kernel_set_attribute_for_device(

@@ -42,7 +42,8 @@ pub unsafe fn logs_register_callback(
 ///
 /// # Safety
 ///
-/// - `callback` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `callback` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cudaLogsUnregisterCallback"))]
 #[inline]
 pub unsafe fn logs_unregister_callback(callback: sys::cudaLogsCallbackHandle) -> Result<()> {

@@ -108,7 +108,8 @@ pub fn malloc_array(
 ///
 /// # Safety
 ///
-/// - `dev_ptr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `dev_ptr` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 /// - No work may still use memory from a pool, since the call does not wait for it.
 #[doc(alias("cudaFree"))]
 #[inline]
@@ -129,7 +130,8 @@ pub unsafe fn free(dev_ptr: *mut c_void) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `ptr` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ptr` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cudaFreeHost"))]
 #[inline]
 pub unsafe fn free_host(ptr: *mut c_void) -> Result<()> {
@@ -149,7 +151,8 @@ pub unsafe fn free_host(ptr: *mut c_void) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `array` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `array` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 #[doc(alias("cudaFreeArray"))]
 #[inline]
 pub unsafe fn free_array(array: sys::cudaArray_t) -> Result<()> {
@@ -169,7 +172,8 @@ pub unsafe fn free_array(array: sys::cudaArray_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `mipmapped_array` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `mipmapped_array` must be live and the caller's to give up. No other thread may be using it,
+///   and nothing may use it afterwards.
 #[doc(alias("cudaFreeMipmappedArray"))]
 #[inline]
 pub unsafe fn free_mipmapped_array(mipmapped_array: sys::cudaMipmappedArray_t) -> Result<()> {
@@ -357,7 +361,7 @@ pub fn malloc_mipmapped_array(
 ///
 /// # Safety
 ///
-/// - `mipmapped_array` must be a live handle, or a special value that this call accepts.
+/// - `mipmapped_array` must be a live handle.
 #[doc(alias("cudaGetMipmappedArrayLevel"))]
 #[inline]
 pub unsafe fn get_mipmapped_array_level(
@@ -435,7 +439,8 @@ pub unsafe fn memcpy_3d_peer(p: &sys::cudaMemcpy3DPeerParms) -> Result<()> {
 ///
 /// - `p` may hold only pointers and handles that are valid for all that CUDA does with them, for as
 ///   long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source and destination must be the stated kind of memory, contain the whole box at its
 ///   position and pitch, and stay valid until the copy has finished. Source and destination must
 ///   not overlap, and until the copy has finished nothing else may write the source or access the
@@ -461,7 +466,8 @@ pub unsafe fn memcpy_3d_async(p: &sys::cudaMemcpy3DParms, stream: sys::cudaStrea
 ///
 /// - `p` may hold only pointers and handles that are valid for all that CUDA does with them, for as
 ///   long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source and destination must be the stated kind of memory, contain the whole box at its
 ///   position and pitch, and stay valid until the copy has finished. Source and destination must
 ///   not overlap, and until the copy has finished nothing else may write the source or access the
@@ -510,7 +516,7 @@ pub fn mem_get_info() -> Result<(usize, usize)> {
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cudaArrayGetInfo"))]
 #[inline]
 pub unsafe fn array_get_info(
@@ -537,7 +543,7 @@ pub unsafe fn array_get_info(
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cudaArrayGetPlane"))]
 #[inline]
 pub unsafe fn array_get_plane(
@@ -561,7 +567,7 @@ pub unsafe fn array_get_plane(
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cudaArrayGetMemoryRequirements"))]
 #[inline]
 pub unsafe fn array_get_memory_requirements(
@@ -588,7 +594,7 @@ pub unsafe fn array_get_memory_requirements(
 ///
 /// # Safety
 ///
-/// - `mipmap` must be a live handle, or a special value that this call accepts.
+/// - `mipmap` must be a live handle.
 #[doc(alias("cudaMipmappedArrayGetMemoryRequirements"))]
 #[inline]
 pub unsafe fn mipmapped_array_get_memory_requirements(
@@ -614,7 +620,7 @@ pub unsafe fn mipmapped_array_get_memory_requirements(
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cudaArrayGetSparseProperties"))]
 #[inline]
 pub unsafe fn array_get_sparse_properties(
@@ -637,7 +643,7 @@ pub unsafe fn array_get_sparse_properties(
 ///
 /// # Safety
 ///
-/// - `mipmap` must be a live handle, or a special value that this call accepts.
+/// - `mipmap` must be a live handle.
 #[doc(alias("cudaMipmappedArrayGetSparseProperties"))]
 #[inline]
 pub unsafe fn mipmapped_array_get_sparse_properties(
@@ -757,7 +763,7 @@ pub unsafe fn memcpy_2d(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
 /// - `src` must be readable for `height` rows of `width` bytes, `spitch` bytes apart, in the memory
 ///   that `kind` names, until the copy has finished.
 /// - The region must lie inside the array, and until the copy has finished nothing else may write
@@ -794,7 +800,7 @@ pub unsafe fn memcpy_2d_to_array(
 ///
 /// - `dst` must be writable for `height` rows of `width` bytes, `dpitch` bytes apart, in the memory
 ///   that `kind` names, until the copy has finished.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `src` must be a live handle.
 /// - The region must lie inside the array, and until the copy has finished nothing else may write
 ///   the source or access the destination.
 #[doc(alias("cudaMemcpy2DFromArray"))]
@@ -827,8 +833,8 @@ pub unsafe fn memcpy_2d_from_array(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
+/// - `src` must be a live handle.
 /// - The region must lie inside both arrays. Source and destination must not overlap, and until the
 ///   copy has finished nothing else may write the source or access the destination.
 #[doc(alias("cudaMemcpy2DArrayToArray"))]
@@ -940,7 +946,8 @@ pub unsafe fn memcpy_from_symbol(
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable and `src` readable for `count` bytes, in the memory that `kind` names.
 ///   Source and destination must not overlap, and until the copy has finished nothing else may
 ///   write the source or access the destination.
@@ -975,7 +982,8 @@ pub unsafe fn memcpy_async(
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable and `src` readable for `count` bytes, each on its stated device, until
 ///   the copy has finished. Source and destination must not overlap, and until the copy has
 ///   finished nothing else may write the source or access the destination.
@@ -1013,7 +1021,8 @@ pub unsafe fn memcpy_peer_async(
 ///   as long as it keeps them.
 /// - `srcs` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each destination must be writable and each source readable for its size until the stream has
 ///   finished the batch. The attribute indices must start at 0, ascend and stay below the number of
 ///   copies. No copy of the batch, and no other work meanwhile, may write what a copy reads or
@@ -1063,7 +1072,8 @@ pub unsafe fn memcpy_batch_async(
 ///
 /// - `op_list` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source and destination must be the stated kind of memory, contain the whole box at its
 ///   position and pitch, and stay valid until the copy has finished. No copy of the batch, and no
 ///   other work meanwhile, may write what a copy reads or writes. Unless the access order is stream
@@ -1099,7 +1109,8 @@ pub unsafe fn memcpy_3d_batch_async(
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable and `src` readable for `size` bytes. Unless the access order is stream
 ///   order, the source must be ready when the call is made. Source and destination must not
 ///   overlap, and until the copy has finished nothing else may write the source or access the
@@ -1133,7 +1144,8 @@ pub unsafe fn memcpy_with_attributes_async(
 ///
 /// - `op` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source and destination must be the stated kind of memory, contain the whole box at its
 ///   position and pitch, and stay valid until the copy has finished. Unless the access order is
 ///   stream order, the source must be ready when the call is made. Source and destination must not
@@ -1169,7 +1181,8 @@ pub unsafe fn memcpy_3d_with_attributes_async(
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable and `src` readable for `height` rows of `width` bytes at their own
 ///   pitches, in the memory that `kind` names. Source and destination must not overlap, and until
 ///   the copy has finished nothing else may write the source or access the destination.
@@ -1203,11 +1216,12 @@ pub unsafe fn memcpy_2d_async(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `src` must be readable for `height` rows of `width` bytes, `spitch` bytes apart, in the memory
 ///   that `kind` names. The region must lie inside the array, and until the copy has finished
 ///   nothing else may write the source or access the destination.
@@ -1255,8 +1269,9 @@ pub unsafe fn memcpy_2d_to_array_async(
 /// - `dst` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `src` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `src` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable for `height` rows of `width` bytes, `dpitch` bytes apart, in the memory
 ///   that `kind` names. The region must lie inside the array, and until the copy has finished
 ///   nothing else may write the source or access the destination.
@@ -1306,7 +1321,8 @@ pub unsafe fn memcpy_2d_from_array_async(
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `src` must be readable for `count` bytes, in the memory that `kind` names. Source and
 ///   destination must not overlap, and until the copy has finished nothing else may write the
 ///   source or access the destination.
@@ -1341,7 +1357,8 @@ pub unsafe fn memcpy_to_symbol_async(
 ///   run for the last time.
 /// - `symbol` must be the host address of a device variable registered with this copy of the
 ///   runtime, which holds `count` bytes from `offset` on.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable for `count` bytes, in the memory that `kind` names. Source and
 ///   destination must not overlap, and until the copy has finished nothing else may write the
 ///   source or access the destination.
@@ -1455,7 +1472,8 @@ pub unsafe fn memset_3d(
 /// - `dev_ptr` must be valid for the whole access, and its memory must be neither freed nor used in
 ///   a conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The `count` bytes must be writable by the device, and stay allocated and otherwise untouched
 ///   until the fill has finished.
 #[doc(alias("cudaMemsetAsync"))]
@@ -1485,7 +1503,8 @@ pub unsafe fn memset_async(
 /// - `dev_ptr` must be valid for the whole access, and its memory must be neither freed nor used in
 ///   a conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The `height` rows of `width` bytes, `pitch` bytes apart, must be writable by the device, and
 ///   stay allocated and otherwise untouched until the fill has finished.
 #[doc(alias("cudaMemset2DAsync"))]
@@ -1516,7 +1535,8 @@ pub unsafe fn memset_2d_async(
 ///
 /// - `pitched_dev_ptr` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The bytes that `extent` covers at the pointer's pitch and height must be writable by the
 ///   device, and stay allocated and otherwise untouched until the fill has finished.
 #[doc(alias("cudaMemset3DAsync"))]
@@ -1580,7 +1600,8 @@ pub fn get_symbol_size(symbol: *const c_void) -> Result<usize> {
 /// - `dev_ptr` must be valid for the whole access, and its memory must be neither freed nor used in
 ///   a conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaMemPrefetchAsync"))]
 #[inline]
 pub unsafe fn mem_prefetch_async(
@@ -1610,7 +1631,8 @@ pub unsafe fn mem_prefetch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every range must stay allocated until the stream has finished the batch. The location indices
 ///   must start at 0, ascend and stay below the number of ranges.
 #[doc(alias("cudaMemPrefetchBatchAsync"))]
@@ -1658,7 +1680,8 @@ pub unsafe fn mem_prefetch_batch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The caller must own every range, which must stay allocated and untouched until the stream has
 ///   finished the batch, and counts as uninitialised afterwards.
 #[doc(alias("cudaMemDiscardBatchAsync"))]
@@ -1698,7 +1721,8 @@ pub unsafe fn mem_discard_batch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The caller must own every range, which must stay allocated and untouched until the stream has
 ///   finished the batch, and counts as uninitialised afterwards. The location indices must start at
 ///   0, ascend and stay below the number of ranges.

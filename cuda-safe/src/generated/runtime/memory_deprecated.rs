@@ -14,7 +14,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
 /// - `src` must be readable for `count` bytes, in the memory that `kind` names, until the copy has
 ///   finished.
 /// - The region must lie inside the array, and until the copy has finished nothing else may write
@@ -48,7 +48,7 @@ pub unsafe fn memcpy_to_array(
 ///
 /// - `dst` must be writable for `count` bytes, in the memory that `kind` names, until the copy has
 ///   finished.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `src` must be a live handle.
 /// - The region must lie inside the array, and until the copy has finished nothing else may write
 ///   the source or access the destination.
 #[doc(alias("cudaMemcpyFromArray"))]
@@ -78,8 +78,8 @@ pub unsafe fn memcpy_from_array(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
+/// - `src` must be a live handle.
 /// - The region must lie inside both arrays. Source and destination must not overlap, and until the
 ///   copy has finished nothing else may write the source or access the destination.
 #[doc(alias("cudaMemcpyArrayToArray"))]
@@ -122,11 +122,12 @@ pub unsafe fn memcpy_array_to_array(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `src` must be readable for `count` bytes, in the memory that `kind` names. The region must lie
 ///   inside the array, and until the copy has finished nothing else may write the source or access
 ///   the destination.
@@ -163,8 +164,9 @@ pub unsafe fn memcpy_to_array_async(
 /// - `dst` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `src` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `src` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable for `count` bytes, in the memory that `kind` names. The region must lie
 ///   inside the array, and until the copy has finished nothing else may write the source or access
 ///   the destination.

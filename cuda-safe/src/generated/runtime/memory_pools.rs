@@ -15,7 +15,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaMallocAsync"))]
 #[inline]
 pub unsafe fn malloc_async(size: usize, stream: sys::cudaStream_t) -> Result<*mut c_void> {
@@ -36,8 +37,10 @@ pub unsafe fn malloc_async(size: usize, stream: sys::cudaStream_t) -> Result<*mu
 ///
 /// # Safety
 ///
-/// - `dev_ptr` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `dev_ptr` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every use of the memory, on any stream, must be ordered before the release.
 #[doc(alias("cudaFreeAsync"))]
 #[inline]
@@ -58,7 +61,7 @@ pub unsafe fn free_async(dev_ptr: *mut c_void, stream: sys::cudaStream_t) -> Res
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 #[doc(alias("cudaMemPoolTrimTo"))]
 #[inline]
 pub unsafe fn mem_pool_trim_to(
@@ -81,7 +84,7 @@ pub unsafe fn mem_pool_trim_to(
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 /// - `value` must point to an aligned value of the type that `attr` takes: an `i32` for the reuse
 ///   policies, a `u64` for the release threshold and the high-water marks.
 #[doc(alias("cudaMemPoolSetAttribute"))]
@@ -107,7 +110,7 @@ pub unsafe fn mem_pool_set_attribute(
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 /// - `value` must point to aligned, writable room for the type that `attr` gives: a `u64` for
 ///   thresholds and byte counts, a 32-bit integer or enum for the others.
 #[doc(alias("cudaMemPoolGetAttribute"))]
@@ -133,7 +136,7 @@ pub unsafe fn mem_pool_get_attribute(
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 /// - No queued or later work may rely on an access that the call removes.
 #[doc(alias("cudaMemPoolSetAccess"))]
 #[inline]
@@ -158,7 +161,7 @@ pub unsafe fn mem_pool_set_access(
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 #[doc(alias("cudaMemPoolGetAccess"))]
 #[inline]
 pub unsafe fn mem_pool_get_access(
@@ -206,7 +209,8 @@ pub unsafe fn mem_pool_create(pool_props: &sys::cudaMemPoolProps) -> Result<sys:
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `mem_pool` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cudaMemPoolDestroy"))]
 #[inline]
 pub unsafe fn mem_pool_destroy(mem_pool: sys::cudaMemPool_t) -> Result<()> {
@@ -270,7 +274,7 @@ pub fn mem_get_mem_pool(
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 #[doc(alias("cudaMemSetMemPool"))]
 #[inline]
 pub unsafe fn mem_set_mem_pool(
@@ -296,8 +300,9 @@ pub unsafe fn mem_set_mem_pool(
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaMallocFromPoolAsync"))]
 #[inline]
 pub unsafe fn malloc_from_pool_async(
@@ -324,7 +329,7 @@ pub unsafe fn malloc_from_pool_async(
 ///
 /// - `shareable_handle` must point to aligned, writable room for the requested type of handle: a C
 ///   `int` for a file descriptor, a `HANDLE` on Windows, or a `cudaMemFabricHandle_t`.
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 #[doc(alias("cudaMemPoolExportToShareableHandle"))]
 #[inline]
 pub unsafe fn mem_pool_export_to_shareable_handle(
@@ -403,7 +408,7 @@ pub unsafe fn mem_pool_export_pointer(ptr: *mut c_void) -> Result<sys::cudaMemPo
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
 /// - The token must come unaltered from `cudaMemPoolExportPointer`. The memory may be used only
 ///   once the exporter's allocation has completed, and must be freed here before the exporter frees
 ///   it.

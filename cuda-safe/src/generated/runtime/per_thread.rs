@@ -16,7 +16,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetPriority", "cudaStreamGetPriority_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_priority(stream: sys::cudaStream_t) -> Result<c_int> {
@@ -37,7 +38,8 @@ pub unsafe fn stream_get_priority(stream: sys::cudaStream_t) -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetFlags", "cudaStreamGetFlags_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_flags(stream: sys::cudaStream_t) -> Result<sys::cudaStreamFlags> {
@@ -58,7 +60,8 @@ pub unsafe fn stream_get_flags(stream: sys::cudaStream_t) -> Result<sys::cudaStr
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetId", "cudaStreamGetId_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_id(stream: sys::cudaStream_t) -> Result<c_ulonglong> {
@@ -79,7 +82,8 @@ pub unsafe fn stream_get_id(stream: sys::cudaStream_t) -> Result<c_ulonglong> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetDevice", "cudaStreamGetDevice_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_device(stream: sys::cudaStream_t) -> Result<c_int> {
@@ -100,8 +104,10 @@ pub unsafe fn stream_get_device(stream: sys::cudaStream_t) -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `src` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamCopyAttributes", "cudaStreamCopyAttributes_ptsz"))]
 #[inline]
 pub unsafe fn stream_copy_attributes(dst: sys::cudaStream_t, src: sys::cudaStream_t) -> Result<()> {
@@ -121,7 +127,8 @@ pub unsafe fn stream_copy_attributes(dst: sys::cudaStream_t, src: sys::cudaStrea
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetAttribute", "cudaStreamGetAttribute_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_attribute(
@@ -147,7 +154,8 @@ pub unsafe fn stream_get_attribute(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `value` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - The union member that goes with `attr` must be the initialised one.
@@ -174,8 +182,9 @@ pub unsafe fn stream_set_attribute(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `event` must be a live handle.
 #[doc(alias("cudaStreamWaitEvent", "cudaStreamWaitEvent_ptsz"))]
 #[inline]
 pub unsafe fn stream_wait_event(
@@ -199,7 +208,8 @@ pub unsafe fn stream_wait_event(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `callback` must be sound to call with the arguments that CUDA gives it, on any thread, for as
 ///   long as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the callback has run.
@@ -228,7 +238,8 @@ pub unsafe fn stream_add_callback(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamSynchronize", "cudaStreamSynchronize_ptsz"))]
 #[inline]
 pub unsafe fn stream_synchronize(stream: sys::cudaStream_t) -> Result<()> {
@@ -250,7 +261,8 @@ pub unsafe fn stream_synchronize(stream: sys::cudaStream_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamQuery", "cudaStreamQuery_ptsz"))]
 #[inline]
 pub unsafe fn stream_query(stream: sys::cudaStream_t) -> Result<bool> {
@@ -273,7 +285,8 @@ pub unsafe fn stream_query(stream: sys::cudaStream_t) -> Result<bool> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dev_ptr` must be valid for the whole access, and its memory must be neither freed nor used in
 ///   a conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
@@ -305,7 +318,8 @@ pub unsafe fn stream_attach_mem_async(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Captured work runs at each launch of the graph, so what it refers to must stay valid until
 ///   then, and no other user of the stream may take it for done. No thread may wait for the whole
 ///   context or device until the capture has ended, since that can crash the driver.
@@ -331,10 +345,12 @@ pub unsafe fn stream_begin_capture(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `graph` must be a live handle.
 /// - `callback_data` must be null, or point to a record that, like its callback and user data,
 ///   stays valid until the capture ends.
+/// - No other thread may use `graph` during the call.
 /// - The graph must outlive the capture, and is fit only to be destroyed if the recapture fails.
 ///   Its user objects are released, so nothing may still depend on those references. Captured work
 ///   runs at each launch of the graph, so what it refers to must stay valid until then, and no
@@ -369,10 +385,12 @@ pub unsafe fn stream_begin_recapture_to_graph(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
 /// - The graph must outlive the capture. Captured work runs at each launch of the graph, so what it
 ///   refers to must stay valid until then, and no other user of the stream may take it for done. No
 ///   other thread may use the graph while work is recorded into it. No thread may wait for the
@@ -415,7 +433,8 @@ pub unsafe fn stream_begin_capture_to_graph(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamEndCapture", "cudaStreamEndCapture_ptsz"))]
 #[inline]
 pub unsafe fn stream_end_capture(stream: sys::cudaStream_t) -> Result<sys::cudaGraph_t> {
@@ -436,7 +455,8 @@ pub unsafe fn stream_end_capture(stream: sys::cudaStream_t) -> Result<sys::cudaG
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamIsCapturing", "cudaStreamIsCapturing_ptsz"))]
 #[inline]
 pub unsafe fn stream_is_capturing(
@@ -460,7 +480,8 @@ pub unsafe fn stream_is_capturing(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - No other thread may use the graph being captured during the call. The arrays handed back
 ///   belong to the driver, and last only until the next call on the stream.
 #[doc(alias("cudaStreamGetCaptureInfo", "cudaStreamGetCaptureInfo_ptsz"))]
@@ -502,9 +523,11 @@ pub unsafe fn stream_get_capture_info(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use the graph of `dependencies` during the call.
 /// - No other thread may use the graph being captured during the call.
 #[doc(alias("cudaStreamUpdateCaptureDependencies", "cudaStreamUpdateCaptureDependencies_ptsz"))]
 #[inline]
@@ -542,8 +565,9 @@ pub unsafe fn stream_update_capture_dependencies(
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaEventRecord", "cudaEventRecord_ptsz"))]
 #[inline]
 pub unsafe fn event_record(event: sys::cudaEvent_t, stream: sys::cudaStream_t) -> Result<()> {
@@ -564,8 +588,9 @@ pub unsafe fn event_record(event: sys::cudaEvent_t, stream: sys::cudaStream_t) -
 ///
 /// # Safety
 ///
-/// - `event` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `event` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaEventRecordWithFlags", "cudaEventRecordWithFlags_ptsz"))]
 #[inline]
 pub unsafe fn event_record_with_flags(
@@ -597,7 +622,9 @@ pub unsafe fn event_record_with_flags(
 ///   them, for as long as it keeps them.
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `ext_sem_array` during the call.
 /// - An NvSciSync fence named in the parameters must stay valid until the stream has finished the
 ///   operation, and memory synchronisation may be skipped only where nothing relies on it.
 #[doc(alias("cudaSignalExternalSemaphoresAsync", "cudaSignalExternalSemaphoresAsync_ptsz"))]
@@ -640,7 +667,9 @@ pub unsafe fn signal_external_semaphores_async(
 ///   them, for as long as it keeps them.
 /// - `params_array` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `ext_sem_array` during the call.
 /// - An NvSciSync fence named in the parameters must stay valid until the stream has finished the
 ///   operation, and memory synchronisation may be skipped only where nothing relies on it.
 #[doc(alias("cudaWaitExternalSemaphoresAsync", "cudaWaitExternalSemaphoresAsync_ptsz"))]
@@ -681,7 +710,8 @@ pub unsafe fn wait_external_semaphores_async(
 ///   live `cudaKernel_t` cast to a pointer.
 /// - `args` must point to one pointer for each of the kernel's parameters, each to a value of that
 ///   parameter's type, and may be null if there are none.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The kernel must be sound for this grid, shared memory and arguments, and the memory that it
 ///   touches must stay valid and free of races until it has finished.
 #[doc(alias("cudaLaunchKernel", "cudaLaunchKernel_ptsz"))]
@@ -749,7 +779,8 @@ pub unsafe fn launch_kernel_ex_c(
 ///   live `cudaKernel_t` cast to a pointer.
 /// - `args` must point to one pointer for each of the kernel's parameters, each to a value of that
 ///   parameter's type, and may be null if there are none.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The kernel must be sound for this grid, shared memory and arguments, and the memory that it
 ///   touches must stay valid and free of races until it has finished.
 #[doc(alias("cudaLaunchCooperativeKernel", "cudaLaunchCooperativeKernel_ptsz"))]
@@ -788,7 +819,8 @@ pub unsafe fn launch_cooperative_kernel(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `fn_` must be sound to call with the arguments that CUDA gives it, on any thread, for as long
 ///   as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the function has run for the last time.
@@ -818,7 +850,8 @@ pub unsafe fn launch_host_func(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `fn_` must be sound to call with the arguments that CUDA gives it, on any thread, for as long
 ///   as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the function has run for the last time.
@@ -902,7 +935,8 @@ pub unsafe fn memcpy_3d_peer(p: &sys::cudaMemcpy3DPeerParms) -> Result<()> {
 ///
 /// - `p` may hold only pointers and handles that are valid for all that CUDA does with them, for as
 ///   long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source and destination must be the stated kind of memory, contain the whole box at its
 ///   position and pitch, and stay valid until the copy has finished. Source and destination must
 ///   not overlap, and until the copy has finished nothing else may write the source or access the
@@ -928,7 +962,8 @@ pub unsafe fn memcpy_3d_async(p: &sys::cudaMemcpy3DParms, stream: sys::cudaStrea
 ///
 /// - `p` may hold only pointers and handles that are valid for all that CUDA does with them, for as
 ///   long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source and destination must be the stated kind of memory, contain the whole box at its
 ///   position and pitch, and stay valid until the copy has finished. Source and destination must
 ///   not overlap, and until the copy has finished nothing else may write the source or access the
@@ -1019,7 +1054,7 @@ pub unsafe fn memcpy_2d(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
 /// - `src` must be readable for `height` rows of `width` bytes, `spitch` bytes apart, in the memory
 ///   that `kind` names, until the copy has finished.
 /// - The region must lie inside the array, and until the copy has finished nothing else may write
@@ -1065,7 +1100,7 @@ pub unsafe fn memcpy_2d_to_array(
 ///
 /// - `dst` must be writable for `height` rows of `width` bytes, `dpitch` bytes apart, in the memory
 ///   that `kind` names, until the copy has finished.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `src` must be a live handle.
 /// - The region must lie inside the array, and until the copy has finished nothing else may write
 ///   the source or access the destination.
 #[doc(alias("cudaMemcpy2DFromArray", "cudaMemcpy2DFromArray_ptds"))]
@@ -1107,8 +1142,8 @@ pub unsafe fn memcpy_2d_from_array(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
+/// - `src` must be a live handle.
 /// - The region must lie inside both arrays. Source and destination must not overlap, and until the
 ///   copy has finished nothing else may write the source or access the destination.
 #[doc(alias("cudaMemcpy2DArrayToArray", "cudaMemcpy2DArrayToArray_ptds"))]
@@ -1220,7 +1255,8 @@ pub unsafe fn memcpy_from_symbol(
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable and `src` readable for `count` bytes, in the memory that `kind` names.
 ///   Source and destination must not overlap, and until the copy has finished nothing else may
 ///   write the source or access the destination.
@@ -1255,7 +1291,8 @@ pub unsafe fn memcpy_async(
 ///   as long as it keeps them.
 /// - `srcs` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each destination must be writable and each source readable for its size until the stream has
 ///   finished the batch. The attribute indices must start at 0, ascend and stay below the number of
 ///   copies. No copy of the batch, and no other work meanwhile, may write what a copy reads or
@@ -1305,7 +1342,8 @@ pub unsafe fn memcpy_batch_async(
 ///
 /// - `op_list` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source and destination must be the stated kind of memory, contain the whole box at its
 ///   position and pitch, and stay valid until the copy has finished. No copy of the batch, and no
 ///   other work meanwhile, may write what a copy reads or writes. Unless the access order is stream
@@ -1341,7 +1379,8 @@ pub unsafe fn memcpy_3d_batch_async(
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable and `src` readable for `size` bytes. Unless the access order is stream
 ///   order, the source must be ready when the call is made. Source and destination must not
 ///   overlap, and until the copy has finished nothing else may write the source or access the
@@ -1381,7 +1420,8 @@ pub unsafe fn memcpy_with_attributes_async(
 ///
 /// - `op` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Each source and destination must be the stated kind of memory, contain the whole box at its
 ///   position and pitch, and stay valid until the copy has finished. Unless the access order is
 ///   stream order, the source must be ready when the call is made. Source and destination must not
@@ -1417,7 +1457,8 @@ pub unsafe fn memcpy_3d_with_attributes_async(
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable and `src` readable for `height` rows of `width` bytes at their own
 ///   pitches, in the memory that `kind` names. Source and destination must not overlap, and until
 ///   the copy has finished nothing else may write the source or access the destination.
@@ -1451,11 +1492,12 @@ pub unsafe fn memcpy_2d_async(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `src` must be readable for `height` rows of `width` bytes, `spitch` bytes apart, in the memory
 ///   that `kind` names. The region must lie inside the array, and until the copy has finished
 ///   nothing else may write the source or access the destination.
@@ -1503,8 +1545,9 @@ pub unsafe fn memcpy_2d_to_array_async(
 /// - `dst` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `src` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `src` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable for `height` rows of `width` bytes, `dpitch` bytes apart, in the memory
 ///   that `kind` names. The region must lie inside the array, and until the copy has finished
 ///   nothing else may write the source or access the destination.
@@ -1554,7 +1597,8 @@ pub unsafe fn memcpy_2d_from_array_async(
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `src` must be readable for `count` bytes, in the memory that `kind` names. Source and
 ///   destination must not overlap, and until the copy has finished nothing else may write the
 ///   source or access the destination.
@@ -1591,7 +1635,8 @@ pub unsafe fn memcpy_to_symbol_async(
 ///   run for the last time.
 /// - `symbol` must be the host address of a device variable registered with this copy of the
 ///   runtime, which holds `count` bytes from `offset` on.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable for `count` bytes, in the memory that `kind` names. Source and
 ///   destination must not overlap, and until the copy has finished nothing else may write the
 ///   source or access the destination.
@@ -1705,7 +1750,8 @@ pub unsafe fn memset_3d(
 /// - `dev_ptr` must be valid for the whole access, and its memory must be neither freed nor used in
 ///   a conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The `count` bytes must be writable by the device, and stay allocated and otherwise untouched
 ///   until the fill has finished.
 #[doc(alias("cudaMemsetAsync", "cudaMemsetAsync_ptsz"))]
@@ -1735,7 +1781,8 @@ pub unsafe fn memset_async(
 /// - `dev_ptr` must be valid for the whole access, and its memory must be neither freed nor used in
 ///   a conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The `height` rows of `width` bytes, `pitch` bytes apart, must be writable by the device, and
 ///   stay allocated and otherwise untouched until the fill has finished.
 #[doc(alias("cudaMemset2DAsync", "cudaMemset2DAsync_ptsz"))]
@@ -1768,7 +1815,8 @@ pub unsafe fn memset_2d_async(
 ///
 /// - `pitched_dev_ptr` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The bytes that `extent` covers at the pointer's pitch and height must be writable by the
 ///   device, and stay allocated and otherwise untouched until the fill has finished.
 #[doc(alias("cudaMemset3DAsync", "cudaMemset3DAsync_ptsz"))]
@@ -1800,7 +1848,8 @@ pub unsafe fn memset_3d_async(
 /// - `dev_ptr` must be valid for the whole access, and its memory must be neither freed nor used in
 ///   a conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaMemPrefetchAsync", "cudaMemPrefetchAsync_ptsz"))]
 #[inline]
 pub unsafe fn mem_prefetch_async(
@@ -1832,7 +1881,8 @@ pub unsafe fn mem_prefetch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every range must stay allocated until the stream has finished the batch. The location indices
 ///   must start at 0, ascend and stay below the number of ranges.
 #[doc(alias("cudaMemPrefetchBatchAsync", "cudaMemPrefetchBatchAsync_ptsz"))]
@@ -1880,7 +1930,8 @@ pub unsafe fn mem_prefetch_batch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The caller must own every range, which must stay allocated and untouched until the stream has
 ///   finished the batch, and counts as uninitialised afterwards.
 #[doc(alias("cudaMemDiscardBatchAsync", "cudaMemDiscardBatchAsync_ptsz"))]
@@ -1920,7 +1971,8 @@ pub unsafe fn mem_discard_batch_async(
 ///
 /// - `dptrs` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - The caller must own every range, which must stay allocated and untouched until the stream has
 ///   finished the batch, and counts as uninitialised afterwards. The location indices must start at
 ///   0, ascend and stay below the number of ranges.
@@ -1968,7 +2020,7 @@ pub unsafe fn mem_discard_and_prefetch_batch_async(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
 /// - `src` must be readable for `count` bytes, in the memory that `kind` names, until the copy has
 ///   finished.
 /// - The region must lie inside the array, and until the copy has finished nothing else may write
@@ -2004,7 +2056,7 @@ pub unsafe fn memcpy_to_array(
 ///
 /// - `dst` must be writable for `count` bytes, in the memory that `kind` names, until the copy has
 ///   finished.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `src` must be a live handle.
 /// - The region must lie inside the array, and until the copy has finished nothing else may write
 ///   the source or access the destination.
 #[doc(alias("cudaMemcpyFromArray", "cudaMemcpyFromArray_ptds"))]
@@ -2036,8 +2088,8 @@ pub unsafe fn memcpy_from_array(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
+/// - `src` must be a live handle.
 /// - The region must lie inside both arrays. Source and destination must not overlap, and until the
 ///   copy has finished nothing else may write the source or access the destination.
 #[doc(alias("cudaMemcpyArrayToArray", "cudaMemcpyArrayToArray_ptds"))]
@@ -2080,11 +2132,12 @@ pub unsafe fn memcpy_array_to_array(
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle.
 /// - `src` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `src` must be readable for `count` bytes, in the memory that `kind` names. The region must lie
 ///   inside the array, and until the copy has finished nothing else may write the source or access
 ///   the destination.
@@ -2121,8 +2174,9 @@ pub unsafe fn memcpy_to_array_async(
 /// - `dst` must be valid for the whole access, and its memory must be neither freed nor used in a
 ///   conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
-/// - `src` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `src` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dst` must be writable for `count` bytes, in the memory that `kind` names. The region must lie
 ///   inside the array, and until the copy has finished nothing else may write the source or access
 ///   the destination.
@@ -2157,7 +2211,8 @@ pub unsafe fn memcpy_from_array_async(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaMallocAsync", "cudaMallocAsync_ptsz"))]
 #[inline]
 pub unsafe fn malloc_async(size: usize, stream: sys::cudaStream_t) -> Result<*mut c_void> {
@@ -2178,8 +2233,10 @@ pub unsafe fn malloc_async(size: usize, stream: sys::cudaStream_t) -> Result<*mu
 ///
 /// # Safety
 ///
-/// - `dev_ptr` must be live and the caller's to give up, and nothing may use it afterwards.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `dev_ptr` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Every use of the memory, on any stream, must be ordered before the release.
 #[doc(alias("cudaFreeAsync", "cudaFreeAsync_ptsz"))]
 #[inline]
@@ -2200,8 +2257,9 @@ pub unsafe fn free_async(dev_ptr: *mut c_void, stream: sys::cudaStream_t) -> Res
 ///
 /// # Safety
 ///
-/// - `mem_pool` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `mem_pool` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaMallocFromPoolAsync", "cudaMallocFromPoolAsync_ptsz"))]
 #[inline]
 pub unsafe fn malloc_from_pool_async(
@@ -2229,10 +2287,10 @@ pub unsafe fn malloc_from_pool_async(
 ///
 /// # Safety
 ///
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `graph` must be a live handle.
 /// - `instantiate_params` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
-/// - No other thread may use the same graph during the call.
+/// - No other thread may use `graph` during the call.
 #[doc(alias("cudaGraphInstantiateWithParams", "cudaGraphInstantiateWithParams_ptsz"))]
 #[inline]
 pub unsafe fn graph_instantiate_with_params(
@@ -2262,9 +2320,10 @@ pub unsafe fn graph_instantiate_with_params(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call.
+/// - `graph_exec` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `graph_exec` during the call.
 #[doc(alias("cudaGraphUpload", "cudaGraphUpload_ptsz"))]
 #[inline]
 pub unsafe fn graph_upload(
@@ -2287,11 +2346,12 @@ pub unsafe fn graph_upload(
 ///
 /// # Safety
 ///
-/// - `graph_exec` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - No other thread may use the same graph during the call. All memory, kernels, events,
-///   semaphores and host functions that the nodes refer to must stay valid until the run has
-///   finished, and the run must not race with other accesses. With
+/// - `graph_exec` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `graph_exec` during the call.
+/// - All memory, kernels, events, semaphores and host functions that the nodes refer to must stay
+///   valid until the run has finished, and the run must not race with other accesses. With
 ///   `cudaGraphInstantiateFlagAutoFreeOnLaunch`, what the previous run allocated must no longer be
 ///   in use.
 #[doc(alias("cudaGraphLaunch", "cudaGraphLaunch_ptsz"))]
@@ -2381,7 +2441,8 @@ pub fn get_driver_entry_point_by_version(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetDevResource", "cudaStreamGetDevResource_ptsz"))]
 #[inline]
 pub unsafe fn stream_get_dev_resource(

@@ -278,3 +278,8 @@ pub(crate) fn latch() -> Option<Latch> {
         owner: None,
     })
 }
+
+/// What looks into the latch without clearing it, if a success can set it too.
+pub(crate) fn peek() -> Option<fn() -> i32> {
+    None
+}

@@ -70,7 +70,8 @@ pub fn stream_create_with_priority(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetPriority"))]
 #[inline]
 pub unsafe fn stream_get_priority(stream: sys::cudaStream_t) -> Result<c_int> {
@@ -91,7 +92,8 @@ pub unsafe fn stream_get_priority(stream: sys::cudaStream_t) -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetFlags"))]
 #[inline]
 pub unsafe fn stream_get_flags(stream: sys::cudaStream_t) -> Result<sys::cudaStreamFlags> {
@@ -112,7 +114,8 @@ pub unsafe fn stream_get_flags(stream: sys::cudaStream_t) -> Result<sys::cudaStr
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetId"))]
 #[inline]
 pub unsafe fn stream_get_id(stream: sys::cudaStream_t) -> Result<c_ulonglong> {
@@ -133,7 +136,8 @@ pub unsafe fn stream_get_id(stream: sys::cudaStream_t) -> Result<c_ulonglong> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetDevice"))]
 #[inline]
 pub unsafe fn stream_get_device(stream: sys::cudaStream_t) -> Result<c_int> {
@@ -170,8 +174,10 @@ pub fn ctx_reset_persisting_l2_cache() -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `dst` must be a live handle, or a special value that this call accepts.
-/// - `src` must be a live handle, or a special value that this call accepts.
+/// - `dst` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `src` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamCopyAttributes"))]
 #[inline]
 pub unsafe fn stream_copy_attributes(dst: sys::cudaStream_t, src: sys::cudaStream_t) -> Result<()> {
@@ -191,7 +197,8 @@ pub unsafe fn stream_copy_attributes(dst: sys::cudaStream_t, src: sys::cudaStrea
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamGetAttribute"))]
 #[inline]
 pub unsafe fn stream_get_attribute(
@@ -215,7 +222,8 @@ pub unsafe fn stream_get_attribute(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `value` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
 /// - The union member that goes with `attr` must be the initialised one.
@@ -242,7 +250,8 @@ pub unsafe fn stream_set_attribute(
 ///
 /// # Safety
 ///
-/// - `stream` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `stream` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cudaStreamDestroy"))]
 #[inline]
 pub unsafe fn stream_destroy(stream: sys::cudaStream_t) -> Result<()> {
@@ -262,8 +271,9 @@ pub unsafe fn stream_destroy(stream: sys::cudaStream_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `event` must be a live handle.
 #[doc(alias("cudaStreamWaitEvent"))]
 #[inline]
 pub unsafe fn stream_wait_event(
@@ -287,7 +297,8 @@ pub unsafe fn stream_wait_event(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `callback` must be sound to call with the arguments that CUDA gives it, on any thread, for as
 ///   long as CUDA keeps it, and must not unwind.
 /// - `user_data` is kept by CUDA, and must stay valid until the callback has run.
@@ -316,7 +327,8 @@ pub unsafe fn stream_add_callback(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamSynchronize"))]
 #[inline]
 pub unsafe fn stream_synchronize(stream: sys::cudaStream_t) -> Result<()> {
@@ -338,7 +350,8 @@ pub unsafe fn stream_synchronize(stream: sys::cudaStream_t) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamQuery"))]
 #[inline]
 pub unsafe fn stream_query(stream: sys::cudaStream_t) -> Result<bool> {
@@ -361,7 +374,8 @@ pub unsafe fn stream_query(stream: sys::cudaStream_t) -> Result<bool> {
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dev_ptr` must be valid for the whole access, and its memory must be neither freed nor used in
 ///   a conflicting way until the stream has finished the work, or under capture until the graph has
 ///   run for the last time.
@@ -393,7 +407,8 @@ pub unsafe fn stream_attach_mem_async(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - Captured work runs at each launch of the graph, so what it refers to must stay valid until
 ///   then, and no other user of the stream may take it for done. No thread may wait for the whole
 ///   context or device until the capture has ended, since that can crash the driver.
@@ -419,10 +434,12 @@ pub unsafe fn stream_begin_capture(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `graph` must be a live handle.
 /// - `callback_data` must be null, or point to a record that, like its callback and user data,
 ///   stays valid until the capture ends.
+/// - No other thread may use `graph` during the call.
 /// - The graph must outlive the capture, and is fit only to be destroyed if the recapture fails.
 ///   Its user objects are released, so nothing may still depend on those references. Captured work
 ///   runs at each launch of the graph, so what it refers to must stay valid until then, and no
@@ -457,10 +474,12 @@ pub unsafe fn stream_begin_recapture_to_graph(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
-/// - `graph` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - `graph` must be a live handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use `graph` or the graph of `dependencies` during the call.
 /// - The graph must outlive the capture. Captured work runs at each launch of the graph, so what it
 ///   refers to must stay valid until then, and no other user of the stream may take it for done. No
 ///   other thread may use the graph while work is recorded into it. No thread may wait for the
@@ -519,7 +538,8 @@ pub fn thread_exchange_stream_capture_mode(mode: &mut sys::cudaStreamCaptureMode
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamEndCapture"))]
 #[inline]
 pub unsafe fn stream_end_capture(stream: sys::cudaStream_t) -> Result<sys::cudaGraph_t> {
@@ -540,7 +560,8 @@ pub unsafe fn stream_end_capture(stream: sys::cudaStream_t) -> Result<sys::cudaG
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 #[doc(alias("cudaStreamIsCapturing"))]
 #[inline]
 pub unsafe fn stream_is_capturing(
@@ -564,7 +585,8 @@ pub unsafe fn stream_is_capturing(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - No other thread may use the graph being captured during the call. The arrays handed back
 ///   belong to the driver, and last only until the next call on the stream.
 #[doc(alias("cudaStreamGetCaptureInfo"))]
@@ -606,9 +628,11 @@ pub unsafe fn stream_get_capture_info(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - `dependencies` may hold only pointers and handles that are valid for all that CUDA does with
 ///   them, for as long as it keeps them.
+/// - No other thread may use the graph of `dependencies` during the call.
 /// - No other thread may use the graph being captured during the call.
 #[doc(alias("cudaStreamUpdateCaptureDependencies"))]
 #[inline]

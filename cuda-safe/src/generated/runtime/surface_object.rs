@@ -40,7 +40,8 @@ pub unsafe fn create_surface_object(
 ///
 /// # Safety
 ///
-/// - `surf_object` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `surf_object` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cudaDestroySurfaceObject"))]
 #[inline]
 pub unsafe fn destroy_surface_object(surf_object: sys::cudaSurfaceObject_t) -> Result<()> {
@@ -60,7 +61,7 @@ pub unsafe fn destroy_surface_object(surf_object: sys::cudaSurfaceObject_t) -> R
 ///
 /// # Safety
 ///
-/// - `surf_object` must be a live handle, or a special value that this call accepts.
+/// - `surf_object` must be a live handle.
 #[doc(alias("cudaGetSurfaceObjectResourceDesc"))]
 #[inline]
 pub unsafe fn get_surface_object_resource_desc(

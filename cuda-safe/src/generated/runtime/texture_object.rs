@@ -14,7 +14,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - `array` must be a live handle, or a special value that this call accepts.
+/// - `array` must be a live handle.
 #[doc(alias("cudaGetChannelDesc"))]
 #[inline]
 pub unsafe fn get_channel_desc(
@@ -92,7 +92,8 @@ pub unsafe fn create_texture_object(
 ///
 /// # Safety
 ///
-/// - `tex_object` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `tex_object` must be live and the caller's to give up. No other thread may be using it, and
+///   nothing may use it afterwards.
 #[doc(alias("cudaDestroyTextureObject"))]
 #[inline]
 pub unsafe fn destroy_texture_object(tex_object: sys::cudaTextureObject_t) -> Result<()> {
@@ -112,7 +113,7 @@ pub unsafe fn destroy_texture_object(tex_object: sys::cudaTextureObject_t) -> Re
 ///
 /// # Safety
 ///
-/// - `tex_object` must be a live handle, or a special value that this call accepts.
+/// - `tex_object` must be a live handle.
 #[doc(alias("cudaGetTextureObjectResourceDesc"))]
 #[inline]
 pub unsafe fn get_texture_object_resource_desc(
@@ -135,7 +136,7 @@ pub unsafe fn get_texture_object_resource_desc(
 ///
 /// # Safety
 ///
-/// - `tex_object` must be a live handle, or a special value that this call accepts.
+/// - `tex_object` must be a live handle.
 #[doc(alias("cudaGetTextureObjectTextureDesc"))]
 #[inline]
 pub unsafe fn get_texture_object_texture_desc(
@@ -158,7 +159,7 @@ pub unsafe fn get_texture_object_texture_desc(
 ///
 /// # Safety
 ///
-/// - `tex_object` must be a live handle, or a special value that this call accepts.
+/// - `tex_object` must be a live handle.
 #[doc(alias("cudaGetTextureObjectResourceViewDesc"))]
 #[inline]
 pub unsafe fn get_texture_object_resource_view_desc(

@@ -89,6 +89,7 @@ pub unsafe fn egl_stream_consumer_connect_with_flags(
 ///
 /// - `conn` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 /// - The connection must not be used again.
 #[doc(alias("cudaEGLStreamConsumerDisconnect"))]
 #[inline]
@@ -117,6 +118,7 @@ pub unsafe fn egl_stream_consumer_disconnect(
 ///   as long as it keeps them.
 /// - `stream` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 #[doc(alias("cudaEGLStreamConsumerAcquireFrame"))]
 #[inline]
 pub unsafe fn egl_stream_consumer_acquire_frame(
@@ -154,9 +156,10 @@ pub unsafe fn egl_stream_consumer_acquire_frame(
 ///
 /// - `conn` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
-/// - `cuda_resource` must be a live handle, or a special value that this call accepts.
+/// - `cuda_resource` must be a live handle.
 /// - `stream` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 /// - Later work must not use the frame.
 #[doc(alias("cudaEGLStreamConsumerReleaseFrame"))]
 #[inline]
@@ -212,6 +215,7 @@ pub unsafe fn egl_stream_producer_connect(
 ///
 /// - `conn` may hold only pointers and handles that are valid for all that CUDA does with them, for
 ///   as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 /// - The connection must not be used again.
 #[doc(alias("cudaEGLStreamProducerDisconnect"))]
 #[inline]
@@ -240,6 +244,7 @@ pub unsafe fn egl_stream_producer_disconnect(
 ///   for as long as it keeps them.
 /// - `stream` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 /// - The frame's memory must match its description, and stay valid and unchanged until the frame is
 ///   returned.
 #[doc(alias("cudaEGLStreamProducerPresentFrame"))]
@@ -275,6 +280,7 @@ pub unsafe fn egl_stream_producer_present_frame(
 ///   for as long as it keeps them.
 /// - `stream` may hold only pointers and handles that are valid for all that CUDA does with them,
 ///   for as long as it keeps them.
+/// - No other thread may use `conn` during the call.
 #[doc(alias("cudaEGLStreamProducerReturnFrame"))]
 #[inline]
 pub unsafe fn egl_stream_producer_return_frame(
@@ -304,7 +310,7 @@ pub unsafe fn egl_stream_producer_return_frame(
 ///
 /// # Safety
 ///
-/// - `resource` must be a live handle, or a special value that this call accepts.
+/// - `resource` must be a live handle.
 #[doc(alias("cudaGraphicsResourceGetMappedEglFrame"))]
 #[inline]
 pub unsafe fn graphics_resource_get_mapped_egl_frame(

@@ -99,6 +99,8 @@ pub unsafe fn graphics_gl_register_buffer(
 /// [`cudaWGLGetDevice`](https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__OPENGL.html),
 /// since CUDA 13.0 or earlier. A failure drains the latch once.
 ///
+/// NVIDIA does not export it on Linux, where it fails as missing.
+///
 /// # Safety
 ///
 /// - `gpu` must be a GPU handle from `WGL_NV_gpu_affinity`.

@@ -14,8 +14,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// # Safety
 ///
-/// - An OpenGL context must be current on this thread, and no code on it may rely on the previous
-///   device staying current.
+/// - An OpenGL context must be current on this thread.
 #[doc(alias("cudaGLSetGLDevice"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -148,7 +147,8 @@ pub unsafe fn gl_set_buffer_object_map_flags(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - An OpenGL context must be current on this thread, and OpenGL must leave the buffer alone until
 ///   it is unmapped.
 #[doc(alias("cudaGLMapBufferObjectAsync"))]
@@ -175,7 +175,8 @@ pub unsafe fn gl_map_buffer_object_async(
 ///
 /// # Safety
 ///
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
 /// - An OpenGL context must be current on this thread, and later work must not use the mapping's
 ///   address.
 #[doc(alias("cudaGLUnmapBufferObjectAsync"))]

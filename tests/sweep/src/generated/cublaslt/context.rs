@@ -57,9 +57,9 @@ pub const CASES: &[Case] = &[
         returned(0, &o0, true);
     },
     case! {
-        safe cublasLtHeuristicsCacheSetCapacity;
+        unsafe cublasLtHeuristicsCacheSetCapacity;
         fn(p0: usize = Given(true)) -> sys::cublasStatus_t = Reply::Status;
-        let () = checked::heuristics_cache_set_capacity(value(0))?;
+        let () = unsafe { checked::heuristics_cache_set_capacity(value(0)) }?;
     },
     case! {
         safe cublasLtDisableCpuInstructionsSetMask;

@@ -96,9 +96,9 @@ pub const CASES: &[Case] = &[
         let () = unsafe { checked::logger_set_file(value(0)) }?;
     },
     case! {
-        safe cusparseLoggerOpenFile;
+        unsafe cusparseLoggerOpenFile;
         fn(p0: *const c_char = Lent(false)) -> sys::cusparseStatus_t = Reply::Status;
-        let () = checked::logger_open_file(lent_text(0))?;
+        let () = unsafe { checked::logger_open_file(lent_text(0)) }?;
     },
     case! {
         safe cusparseLoggerSetLevel;

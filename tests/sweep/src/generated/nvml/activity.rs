@@ -245,7 +245,9 @@ pub const CASES: &[Case] = &[
     },
     case! {
         unsafe nvmlGpmMetricsGet;
-        fn(p0: *mut sys::nvmlGpmMetricsGet_t = Lent(false)) -> sys::nvmlReturn_t = Reply::Status;
+        fn(
+            p0: *mut sys::nvmlGpmMetricsGet_t = Versioned(sys::NVML_GPM_METRICS_GET_VERSION as _, 0),
+        ) -> sys::nvmlReturn_t = Reply::Status;
         let () = unsafe { checked::gpm_metrics_get(one::<sys::nvmlGpmMetricsGet_t>(0)) }?;
     },
     case! {
@@ -282,7 +284,7 @@ pub const CASES: &[Case] = &[
         unsafe nvmlGpmQueryDeviceSupport;
         fn(
             p0: sys::nvmlDevice_t = Given(true),
-            p1: *mut sys::nvmlGpmSupport_t = Lent(false),
+            p1: *mut sys::nvmlGpmSupport_t = Versioned(sys::NVML_GPM_SUPPORT_VERSION as _, 0),
         ) -> sys::nvmlReturn_t = Reply::Status;
         let () = unsafe { checked::gpm_query_device_support(value(0), one::<sys::nvmlGpmSupport_t>(1)) }?;
     },

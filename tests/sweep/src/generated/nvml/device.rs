@@ -145,11 +145,11 @@ pub const CASES: &[Case] = &[
         fn(
             p0: sys::nvmlDevice_t = Given(true),
             p1: sys::nvmlGpuTopologyLevel_t = Given(true),
-            p2: *mut c_uint = Count(false, size_of::<c_uint>()),
+            p2: *mut c_uint = Total(size_of::<c_uint>()),
             p3: *mut sys::nvmlDevice_t = Lent(false),
         ) -> sys::nvmlReturn_t = Reply::Status;
         let o2 = unsafe { checked::device_get_topology_nearest_gpus(value(0), value(1), many::<sys::nvmlDevice_t>(3, length(2))) }?;
-        assert!(o2 == number(2));
+        assert!(o2 == SIZE);
     },
     case! {
         unsafe nvmlDeviceGetP2PStatus;

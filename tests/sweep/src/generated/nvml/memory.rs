@@ -75,7 +75,7 @@ pub const CASES: &[Case] = &[
         unsafe nvmlDeviceSetDramEncryptionMode;
         fn(
             p0: sys::nvmlDevice_t = Given(true),
-            p1: *const sys::nvmlDramEncryptionInfo_t = Lent(false),
+            p1: *const sys::nvmlDramEncryptionInfo_t = Versioned(sys::nvmlDramEncryptionInfo_v1 as _, 0),
         ) -> sys::nvmlReturn_t = Reply::Status;
         let () = unsafe { checked::device_set_dram_encryption_mode(value(0), one::<sys::nvmlDramEncryptionInfo_t>(1)) }?;
     },

@@ -81,11 +81,11 @@ pub const CASES: &[Case] = &[
         safe nvmlSystemGetTopologyGpuSet;
         fn(
             p0: c_uint = Given(true),
-            p1: *mut c_uint = Count(false, size_of::<c_uint>()),
+            p1: *mut c_uint = Total(size_of::<c_uint>()),
             p2: *mut sys::nvmlDevice_t = Lent(false),
         ) -> sys::nvmlReturn_t = Reply::Status;
         let o1 = checked::system_get_topology_gpu_set(value(0), many::<sys::nvmlDevice_t>(2, length(1)))?;
-        assert!(o1 == number(1));
+        assert!(o1 == SIZE);
     },
     case! {
         unsafe nvmlSystemGetDriverBranch;
@@ -208,7 +208,7 @@ pub const CASES: &[Case] = &[
     case! {
         unsafe nvmlDeviceGetHandleByUUIDV;
         fn(
-            p0: *const sys::nvmlUUID_t = Lent(false),
+            p0: *const sys::nvmlUUID_t = Versioned(sys::nvmlUUID_v1 as _, 0),
             p1: *mut sys::nvmlDevice_t = Writes(size_of::<sys::nvmlDevice_t>()),
         ) -> sys::nvmlReturn_t = Reply::Status;
         let o1 = unsafe { checked::device_get_handle_by_uuidv(one::<sys::nvmlUUID_t>(0)) }?;

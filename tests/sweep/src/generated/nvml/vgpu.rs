@@ -47,7 +47,7 @@ pub const CASES: &[Case] = &[
         unsafe nvmlDeviceSetVgpuHeterogeneousMode;
         fn(
             p0: sys::nvmlDevice_t = Given(true),
-            p1: *const sys::nvmlVgpuHeterogeneousMode_t = Lent(false),
+            p1: *const sys::nvmlVgpuHeterogeneousMode_t = Versioned(sys::nvmlVgpuHeterogeneousMode_v1 as _, 0),
         ) -> sys::nvmlReturn_t = Reply::Status;
         let () = unsafe { checked::device_set_vgpu_heterogeneous_mode(value(0), one::<sys::nvmlVgpuHeterogeneousMode_t>(1)) }?;
     },
@@ -171,21 +171,21 @@ pub const CASES: &[Case] = &[
         safe nvmlVgpuTypeGetClass;
         fn(
             p0: sys::nvmlVgpuTypeId_t = Given(true),
-            p1: *mut c_char = Lent(false),
+            p1: *mut c_char = WritesText,
             p2: *mut c_uint = Count(false, size_of::<c_uint>()),
         ) -> sys::nvmlReturn_t = Reply::Status;
-        let o2 = checked::vgpu_type_get_class(value(0), many::<u8>(1, length(2)))?;
-        assert!(o2 == number(2));
+        let o1 = checked::vgpu_type_get_class(value(0), many::<u8>(1, length(2)))?;
+        assert!(o1 == text(1));
     },
     case! {
         safe nvmlVgpuTypeGetName;
         fn(
             p0: sys::nvmlVgpuTypeId_t = Given(true),
-            p1: *mut c_char = Lent(false),
+            p1: *mut c_char = WritesText,
             p2: *mut c_uint = Count(false, size_of::<c_uint>()),
         ) -> sys::nvmlReturn_t = Reply::Status;
-        let o2 = checked::vgpu_type_get_name(value(0), many::<u8>(1, length(2)))?;
-        assert!(o2 == number(2));
+        let o1 = checked::vgpu_type_get_name(value(0), many::<u8>(1, length(2)))?;
+        assert!(o1 == text(1));
     },
     case! {
         safe nvmlVgpuTypeGetGpuInstanceProfileId;
@@ -443,11 +443,11 @@ pub const CASES: &[Case] = &[
         safe nvmlVgpuInstanceGetGpuPciId;
         fn(
             p0: sys::nvmlVgpuInstance_t = Given(true),
-            p1: *mut c_char = Lent(false),
+            p1: *mut c_char = WritesText,
             p2: *mut c_uint = Count(false, size_of::<c_uint>()),
         ) -> sys::nvmlReturn_t = Reply::Status;
-        let o2 = checked::vgpu_instance_get_gpu_pci_id(value(0), many::<u8>(1, length(2)))?;
-        assert!(o2 == number(2));
+        let o1 = checked::vgpu_instance_get_gpu_pci_id(value(0), many::<u8>(1, length(2)))?;
+        assert!(o1 == text(1));
     },
     case! {
         safe nvmlVgpuTypeGetCapabilities;
@@ -537,7 +537,7 @@ pub const CASES: &[Case] = &[
         unsafe nvmlGpuInstanceSetVgpuHeterogeneousMode;
         fn(
             p0: sys::nvmlGpuInstance_t = Given(true),
-            p1: *const sys::nvmlVgpuHeterogeneousMode_t = Lent(false),
+            p1: *const sys::nvmlVgpuHeterogeneousMode_t = Versioned(sys::nvmlVgpuHeterogeneousMode_v1 as _, 0),
         ) -> sys::nvmlReturn_t = Reply::Status;
         let () = unsafe { checked::gpu_instance_set_vgpu_heterogeneous_mode(value(0), one::<sys::nvmlVgpuHeterogeneousMode_t>(1)) }?;
     },
