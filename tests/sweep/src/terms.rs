@@ -84,7 +84,8 @@ pub fn every_wrapper_states_its_handles_terms() {
 pub fn waits_for_the_device_pass_the_gate() {
     let wrappers = wrappers();
     let waits = "cuCtxSynchronize cuCtxSynchronize_v2 cuCtxSetLimit cudaDeviceSynchronize \
-        cudaDeviceSetLimit cudaExecutionCtxSynchronize cufftPlan1d cufftEstimate3d cufftMakePlanMany";
+        cudaDeviceSetLimit cudaExecutionCtxSynchronize cufftPlan1d cufftEstimate3d cufftMakePlanMany \
+        curandGenerateSeeds";
     for name in waits.split_whitespace() {
         let alias = format!("#[doc(alias({name:?}");
         let wrapper = wrappers.iter().find(|it| it.contains(&alias)).unwrap();

@@ -221,6 +221,10 @@ pub unsafe fn set_quasi_random_generator_dimensions(
 /// Calls [`curandGenerateSeeds`](https://docs.nvidia.com/cuda/curand/group__HOST.html), since CUDA
 /// 13.0 or earlier. Only if linked statically can a failure drain the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
 /// - `generator` must be a live handle.
@@ -229,6 +233,7 @@ pub unsafe fn set_quasi_random_generator_dimensions(
 #[doc(alias("curandGenerateSeeds"))]
 #[inline]
 pub unsafe fn generate_seeds(generator: sys::curandGenerator_t) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::curandGenerateSeeds(generator) };
     if status.0 != 0 {

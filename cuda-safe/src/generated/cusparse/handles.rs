@@ -610,9 +610,7 @@ impl DenseVector {
 
 library_handle! {
     /// The state that cuSPARSE's calls on one device share.
-    ///
-    /// Destroying it waits for the device, so a drop leaves that until the device is idle.
-    Handle(sys::cusparseHandle_t), destroy destroy, reach Stalling
+    Handle(sys::cusparseHandle_t), destroy destroy, reach Device
 }
 
 impl Handle {

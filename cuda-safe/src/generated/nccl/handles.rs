@@ -7,7 +7,8 @@ use cuda_sys::nccl as sys;
 use crate::{CStrPtr, Result, owned::library_handle::*, pointer::*};
 
 library_handle! {
-    /// One rank's membership of a group of GPUs that communicate.
+    /// One rank's membership of a group of GPUs that communicate. Destroying it waits for the
+    /// device, in a drop too.
     Communicator(sys::ncclComm_t), destroy comm_destroy, reach Device
 }
 
