@@ -28,6 +28,8 @@ extern crate std;
 
 #[allow(dead_code, reason = "which helpers are used depends on the libraries")]
 mod arguments;
+#[cfg(feature = "driver")]
+mod capture_gate;
 #[cfg(all(
     feature = "alloc",
     any(feature = "nvrtc", feature = "nvjitlink", feature = "nvfatbin")
@@ -73,6 +75,9 @@ mod pointer;
     all(feature = "alloc", feature = "nvjitlink", unix)
 ))]
 mod spawn;
+#[cfg(feature = "driver")]
+#[allow(dead_code, reason = "which checks are used depends on the libraries")]
+mod success;
 
 pub use arguments::CStrPtr;
 #[cfg(feature = "alloc")]

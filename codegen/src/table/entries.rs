@@ -2,7 +2,7 @@
 
 use super::{
     role::Annotation,
-    section::{Entry, Section},
+    section::{Entry, Section, one_of},
 };
 use crate::{
     diagnostics::{Diagnostics, Place, unknown},
@@ -24,19 +24,20 @@ pub enum Class {
     AskDriver,
     /// An answer.
     NotReady,
-    /// A code that the table lacks.
+    /// Nothing can tell what it means for the device, or the table lacks the code.
     Unknown,
 }
 
 impl Class {
     /// The classes that a code can be given.
-    pub const OF_CODES: [Self; 6] = [
+    pub const OF_CODES: [Self; 7] = [
         Self::Recoverable,
         Self::Sticky,
         Self::Unavailable,
         Self::ShuttingDown,
         Self::AskDriver,
         Self::NotReady,
+        Self::Unknown,
     ];
 
     /// The classes that an error can have once the driver has been asked.
@@ -99,8 +100,17 @@ pub struct HandleEntry {
     pub create: Vec<(String, String)>,
     /// The function that destroys it.
     pub destroy: String,
-    /// Whether that function waits for the whole device, which ruins every capture on it.
-    pub synchronizes: bool,
+    /// What that function waits for.
+    pub wait: Option<Wait>,
+}
+
+/// How destroying a handle waits for the device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    /// It frees device memory, which waits for the device but spares a capture in relaxed mode.
+    Stalls,
+    /// It synchronises the device, which ruins every capture on it.
+    Synchronizes,
 }
 
 /// A key of a function's entry that is no option, and so must be a parameter.
@@ -135,6 +145,10 @@ pub struct FunctionEntry {
     pub returns_static_str: bool,
     /// Why its failures leave the latch alone, if they do.
     pub never_drains: Option<String>,
+    /// Whether it waits for a whole context or device.
+    pub synchronizes: bool,
+    /// Whether it works on a device, although it takes no handle that says so.
+    pub uses_device: bool,
     /// The wrapper's name.
     pub rust_name: Option<String>,
     /// Whether a mistake in the options has been reported, so that some may be missing here.
@@ -143,7 +157,7 @@ pub struct FunctionEntry {
 
 impl FunctionEntry {
     /// The keys that are never taken for a parameter's name.
-    pub const OPTIONS: [&str; 10] = [
+    pub const OPTIONS: [&str; 12] = [
         "roles",
         "answers",
         "doc",
@@ -152,20 +166,15 @@ impl FunctionEntry {
         "returns",
         "rust_name",
         "safe",
+        "synchronizes",
         "unsafe",
+        "uses_device",
         "why",
     ];
 }
 
 fn only(keyword: &'static str) -> impl Fn(&Entry<'_>) -> Result<(), String> {
-    move |entry| match entry.text()? {
-        text if text == keyword => Ok(()),
-        text => Err(unknown(
-            &text,
-            &format!("a value of `{}`", entry.key),
-            [keyword],
-        )),
-    }
+    one_of([(keyword, ())])
 }
 
 pub(super) fn read_function(entry: &Entry<'_>, found: &mut Diagnostics) -> Option<FunctionEntry> {
@@ -189,6 +198,8 @@ fn read_options(mut section: Section<'_>, found: &mut Diagnostics) -> FunctionEn
             .optional("returns", only("static-str"), found)
             .is_some(),
         never_drains: never_drains.then(|| why.unwrap_or_default()),
+        synchronizes: section.optional("synchronizes", Entry::flag, found) == Some(true),
+        uses_device: section.optional("uses_device", Entry::flag, found) == Some(true),
         rust_name: section.optional("rust_name", Entry::identifier, found),
         roles: section.optional("roles", Entry::text, found),
         parameters: section.rest().into_iter().map(parameter).collect(),
@@ -242,12 +253,19 @@ pub(super) fn read_handle(entry: &Entry<'_>, found: &mut Diagnostics) -> Option<
     let create = section.required("create", constructors, found);
     let destroy = section.required("destroy", Entry::identifier, found);
     let synchronizes = section.optional("synchronizes", Entry::flag, found);
+    let stalls = section.optional("stalls", Entry::flag, found);
     section.finish(found);
+    let wait = match (synchronizes == Some(true), stalls == Some(true)) {
+        (true, true) => Err("`synchronizes` includes `stalls`; keep one of them".to_owned()),
+        (true, false) => Ok(Some(Wait::Synchronizes)),
+        (false, stalls) => Ok(stalls.then_some(Wait::Stalls)),
+    };
+    let wait = found.check(&entry.place, wait);
     Some(HandleEntry {
         doc: doc?,
         create: create?,
         destroy: destroy?,
-        synchronizes: synchronizes.unwrap_or_default(),
+        wait: wait?,
     })
 }
 

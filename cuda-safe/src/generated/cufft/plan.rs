@@ -10,9 +10,14 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 ///
 /// Calls [`cufftPlan1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftPlan1d"))]
 #[inline]
 pub fn plan_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<sys::cufftHandle> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan1d(&raw mut plan, nx, type_, batch) };
@@ -26,9 +31,14 @@ pub fn plan_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<sys::cu
 ///
 /// Calls [`cufftPlan2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftPlan2d"))]
 #[inline]
 pub fn plan_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<sys::cufftHandle> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan2d(&raw mut plan, nx, ny, type_) };
@@ -42,9 +52,14 @@ pub fn plan_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<sys::cufft
 ///
 /// Calls [`cufftPlan3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftPlan3d"))]
 #[inline]
 pub fn plan_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<sys::cufftHandle> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan3d(&raw mut plan, nx, ny, nz, type_) };
@@ -60,6 +75,10 @@ pub fn plan_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result
 /// earlier. It never drains the latch.
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -77,6 +96,7 @@ pub unsafe fn plan_many(
     type_: sys::cufftType,
     batch: c_int,
 ) -> Result<sys::cufftHandle> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
@@ -109,10 +129,16 @@ pub unsafe fn plan_many(
 /// Calls [`cufftMakePlan1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlan1d"))]
 #[inline]
 pub unsafe fn make_plan_1d(
@@ -122,6 +148,7 @@ pub unsafe fn make_plan_1d(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan1d(plan, nx, type_, batch, work_size) };
     if status.0 != 0 {
@@ -135,10 +162,16 @@ pub unsafe fn make_plan_1d(
 /// Calls [`cufftMakePlan2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlan2d"))]
 #[inline]
 pub unsafe fn make_plan_2d(
@@ -148,6 +181,7 @@ pub unsafe fn make_plan_2d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan2d(plan, nx, ny, type_, work_size) };
     if status.0 != 0 {
@@ -161,10 +195,16 @@ pub unsafe fn make_plan_2d(
 /// Calls [`cufftMakePlan3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlan3d"))]
 #[inline]
 pub unsafe fn make_plan_3d(
@@ -175,6 +215,7 @@ pub unsafe fn make_plan_3d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan3d(plan, nx, ny, nz, type_, work_size) };
     if status.0 != 0 {
@@ -190,10 +231,16 @@ pub unsafe fn make_plan_3d(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlanMany"))]
 #[inline]
 pub unsafe fn make_plan_many(
@@ -209,6 +256,7 @@ pub unsafe fn make_plan_many(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftMakePlanMany,
@@ -243,10 +291,16 @@ pub unsafe fn make_plan_many(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftMakePlanMany64"))]
 #[inline]
 pub unsafe fn make_plan_many64(
@@ -262,6 +316,7 @@ pub unsafe fn make_plan_many64(
     batch: c_longlong,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftMakePlanMany64,
@@ -296,10 +351,16 @@ pub unsafe fn make_plan_many64(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftGetSizeMany64"))]
 #[inline]
 pub unsafe fn get_size_many64(
@@ -315,6 +376,7 @@ pub unsafe fn get_size_many64(
     batch: c_longlong,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftGetSizeMany64,
@@ -346,9 +408,14 @@ pub unsafe fn get_size_many64(
 ///
 /// Calls [`cufftEstimate1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftEstimate1d"))]
 #[inline]
 pub fn estimate_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<usize> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate1d(nx, type_, batch, &raw mut work_size) };
@@ -362,9 +429,14 @@ pub fn estimate_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<usi
 ///
 /// Calls [`cufftEstimate2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftEstimate2d"))]
 #[inline]
 pub fn estimate_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<usize> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate2d(nx, ny, type_, &raw mut work_size) };
@@ -378,9 +450,14 @@ pub fn estimate_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<usize>
 ///
 /// Calls [`cufftEstimate3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cufftEstimate3d"))]
 #[inline]
 pub fn estimate_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<usize> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate3d(nx, ny, nz, type_, &raw mut work_size) };
@@ -396,6 +473,10 @@ pub fn estimate_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Re
 /// earlier. It never drains the latch.
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 ///
 /// # Safety
 ///
@@ -413,6 +494,7 @@ pub unsafe fn estimate_many(
     type_: sys::cufftType,
     batch: c_int,
 ) -> Result<usize> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftEstimateMany,
@@ -461,10 +543,16 @@ pub fn create() -> Result<sys::cufftHandle> {
 /// Calls [`cufftGetSize1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSize1d"))]
 #[inline]
 pub unsafe fn get_size_1d(
@@ -474,6 +562,7 @@ pub unsafe fn get_size_1d(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize1d(handle, nx, type_, batch, work_size) };
     if status.0 != 0 {
@@ -487,10 +576,16 @@ pub unsafe fn get_size_1d(
 /// Calls [`cufftGetSize2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSize2d"))]
 #[inline]
 pub unsafe fn get_size_2d(
@@ -500,6 +595,7 @@ pub unsafe fn get_size_2d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize2d(handle, nx, ny, type_, work_size) };
     if status.0 != 0 {
@@ -513,10 +609,16 @@ pub unsafe fn get_size_2d(
 /// Calls [`cufftGetSize3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSize3d"))]
 #[inline]
 pub unsafe fn get_size_3d(
@@ -527,6 +629,7 @@ pub unsafe fn get_size_3d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize3d(handle, nx, ny, nz, type_, work_size) };
     if status.0 != 0 {
@@ -542,10 +645,16 @@ pub unsafe fn get_size_3d(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_area` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSizeMany"))]
 #[inline]
 pub unsafe fn get_size_many(
@@ -561,6 +670,7 @@ pub unsafe fn get_size_many(
     batch: c_int,
     work_area: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftGetSizeMany,
@@ -595,8 +705,10 @@ pub unsafe fn get_size_many(
 ///
 /// # Safety
 ///
-/// - `handle` must be a live handle, or a special value that this call accepts.
+/// - `handle` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `handle` during the call.
+/// - The device that `handle` was created on must be current, with the same context.
 #[doc(alias("cufftGetSize"))]
 #[inline]
 pub unsafe fn get_size(handle: sys::cufftHandle, work_size: *mut usize) -> Result<()> {
@@ -615,9 +727,11 @@ pub unsafe fn get_size(handle: sys::cufftHandle, work_size: *mut usize) -> Resul
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_area` must point to device memory for as many bytes as the plan needs, with no
 ///   conflicting use until the stream has finished the work.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 /// - The work area must stay allocated, and unused by anything else, whenever the plan runs.
 #[doc(alias("cufftSetWorkArea"))]
 #[inline]
@@ -637,7 +751,9 @@ pub unsafe fn set_work_area(plan: sys::cufftHandle, work_area: DevicePtrMut<c_vo
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftSetAutoAllocation"))]
 #[inline]
 pub unsafe fn set_auto_allocation(plan: sys::cufftHandle, auto_allocate: bool) -> Result<()> {
@@ -656,8 +772,11 @@ pub unsafe fn set_auto_allocation(plan: sys::cufftHandle, auto_allocate: bool) -
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
-/// - `stream` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - `stream` must be a live handle, or a default stream: null, or the legacy or the per-thread
+///   handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 /// - The stream must outlive its use by the plan.
 #[doc(alias("cufftSetStream"))]
 #[inline]
@@ -677,7 +796,9 @@ pub unsafe fn set_stream(plan: sys::cufftHandle, stream: sys::cudaStream_t) -> R
 ///
 /// # Safety
 ///
-/// - `plan` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `plan` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftDestroy"))]
 #[inline]
 pub unsafe fn destroy(plan: sys::cufftHandle) -> Result<()> {
@@ -728,7 +849,9 @@ pub fn get_property(type_: sys::libraryPropertyType) -> Result<c_int> {
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftSetPlanPropertyInt64"))]
 #[inline]
 pub unsafe fn set_plan_property_int64(
@@ -751,7 +874,9 @@ pub unsafe fn set_plan_property_int64(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftGetPlanPropertyInt64"))]
 #[inline]
 pub unsafe fn get_plan_property_int64(
@@ -776,7 +901,9 @@ pub unsafe fn get_plan_property_int64(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftResetPlanProperty"))]
 #[inline]
 pub unsafe fn reset_plan_property(
@@ -798,8 +925,10 @@ pub unsafe fn reset_plan_property(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `query_struct` must point to the writable struct that `queryType` calls for.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtQueryPlan"))]
 #[inline]
 pub unsafe fn xt_query_plan(
@@ -822,11 +951,13 @@ pub unsafe fn xt_query_plan(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `callback_routine` must point to the address of a device function of this type for each of the
 ///   plan's GPUs.
 /// - `caller_info` must be null, or point to a device pointer for each of the plan's GPUs that is
 ///   valid whenever the plan runs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtSetCallback"))]
 #[inline]
 pub unsafe fn xt_set_callback(
@@ -850,7 +981,9 @@ pub unsafe fn xt_set_callback(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtClearCallback"))]
 #[inline]
 pub unsafe fn xt_clear_callback(
@@ -872,7 +1005,9 @@ pub unsafe fn xt_clear_callback(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtSetCallbackSharedSize"))]
 #[inline]
 pub unsafe fn xt_set_callback_shared_size(
@@ -895,11 +1030,13 @@ pub unsafe fn xt_set_callback_shared_size(
 ///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `lto_callback_fatbin` must point to `lto_callback_fatbin_size` bytes of LTO-IR on the host,
 ///   which stay valid until the plan is made.
 /// - `caller_info` must be null, or point to a device pointer for each of the plan's GPUs that is
 ///   valid whenever the plan runs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 /// - The function must have the signature of its type of callback and be sound, and its name must
 ///   stay valid until the plan is made.
 #[doc(alias("cufftXtSetJITCallback"))]
@@ -936,10 +1073,16 @@ pub unsafe fn xt_set_jit_callback(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtMakePlanMany"))]
 #[inline]
 pub unsafe fn xt_make_plan_many(
@@ -957,6 +1100,7 @@ pub unsafe fn xt_make_plan_many(
     work_size: *mut usize,
     executiontype: sys::cudaDataType,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftXtMakePlanMany,
@@ -993,10 +1137,16 @@ pub unsafe fn xt_make_plan_many(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must point to one writable size on the host for each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtGetSizeMany"))]
 #[inline]
 pub unsafe fn xt_get_size_many(
@@ -1014,6 +1164,7 @@ pub unsafe fn xt_get_size_many(
     work_size: *mut usize,
     executiontype: sys::cudaDataType,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftXtGetSizeMany,
@@ -1048,11 +1199,17 @@ pub unsafe fn xt_get_size_many(
 /// Calls [`cufftXtSetWorkAreaPolicy`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA
 /// 13.0 or earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `plan` must be a live handle, or a special value that this call accepts.
+/// - `plan` must be a live handle.
 /// - `work_size` must be null where the policy takes no size, or point to one size on the host for
 ///   each of the plan's GPUs.
+/// - No other thread may use `plan` during the call.
+/// - The device that `plan` was created on must be current, with the same context.
 #[doc(alias("cufftXtSetWorkAreaPolicy"))]
 #[inline]
 pub unsafe fn xt_set_work_area_policy(
@@ -1060,6 +1217,7 @@ pub unsafe fn xt_set_work_area_policy(
     policy: sys::cufftXtWorkAreaPolicy,
     work_size: *mut usize,
 ) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftXtSetWorkAreaPolicy(plan, policy, work_size) };
     if status.0 != 0 {

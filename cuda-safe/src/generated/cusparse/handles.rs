@@ -171,7 +171,8 @@ impl ConstSparseMatrix {
     /// # Safety
     ///
     /// - `csr_row_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `csr_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -216,7 +217,8 @@ impl ConstSparseMatrix {
     /// # Safety
     ///
     /// - `csc_col_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `csc_row_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -305,7 +307,8 @@ impl ConstSparseMatrix {
     /// # Safety
     ///
     /// - `bsr_row_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `bsr_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -397,7 +400,8 @@ impl ConstSparseMatrix {
     /// # Safety
     ///
     /// - `sell_slice_offsets` must point to device memory for an offset for each compressed row, column
-    ///   or slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   or slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `sell_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -485,7 +489,13 @@ impl ConstSparseVector {
 
 library_handle! {
     /// What the steps of an incomplete Cholesky factorisation of a CSR matrix share.
-    Csric02Info(sys::csric02Info_t), destroy destroy_csric02_info, reach Device
+    ///
+    /// Destroying it waits for all work on the device, which ruins any capture. A drop does that at
+    /// once only if the device is idle and no [`Graph::capture`](crate::Graph::capture) is in
+    /// progress, and otherwise leaves it to a later
+    /// [`Device::synchronize`](crate::Device::synchronize) or to such a drop. A capture that other
+    /// code began cannot be seen: keep the handle until it has ended.
+    Csric02Info(sys::csric02Info_t), destroy destroy_csric02_info, reach WholeDevice
 }
 
 impl Csric02Info {
@@ -607,7 +617,9 @@ impl Handle {
     /// Creates a handle for the current device.
     ///
     /// Calls [`cusparseCreate`](https://docs.nvidia.com/cuda/cusparse/index.html), since CUDA 13.0 or
-    /// earlier. Only if linked statically can a failure drain the latch.
+    /// earlier. Only if linked statically can it set the latch, which is then drained.
+    ///
+    /// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
     pub fn new() -> Result<Self> {
         let raw = super::create()?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -664,7 +676,8 @@ impl SparseMatrix {
     /// # Safety
     ///
     /// - `csr_row_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `csr_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -709,7 +722,8 @@ impl SparseMatrix {
     /// # Safety
     ///
     /// - `csc_col_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `csc_row_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -798,7 +812,8 @@ impl SparseMatrix {
     /// # Safety
     ///
     /// - `bsr_row_offsets` must point to device memory for an offset for each compressed row, column or
-    ///   slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `bsr_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.
@@ -890,7 +905,8 @@ impl SparseMatrix {
     /// # Safety
     ///
     /// - `sell_slice_offsets` must point to device memory for an offset for each compressed row, column
-    ///   or slice, and one more, with no conflicting use until the stream has finished the work.
+    ///   or slice, and one more, which ascend and lie within the stored entries whenever they are read,
+    ///   with no conflicting use until the stream has finished the work.
     /// - `sell_col_ind` must point to device memory for every index that the descriptor describes, in
     ///   its type and in range whenever it is read, with no conflicting use until the stream has
     ///   finished the work.

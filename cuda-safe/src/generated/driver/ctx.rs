@@ -48,7 +48,8 @@ pub unsafe fn ctx_create(
 ///
 /// # Safety
 ///
-/// - `ctx` must be live and the caller's to give up, and nothing may use it afterwards.
+/// - `ctx` must be live and the caller's to give up. No other thread may be using it, and nothing
+///   may use it afterwards.
 /// - No thread may be using the context, or go on to use any memory or handle created in it.
 #[doc(alias("cuCtxDestroy", "cuCtxDestroy_v2"))]
 #[inline]
@@ -68,7 +69,7 @@ pub unsafe fn ctx_destroy(ctx: sys::CUcontext) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
 /// - The context must be popped before code that relies on the previous one runs on this thread.
 #[doc(alias("cuCtxPushCurrent", "cuCtxPushCurrent_v2"))]
 #[inline]
@@ -109,8 +110,7 @@ pub unsafe fn ctx_pop_current() -> Result<sys::CUcontext> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - No code on this thread may rely on the replaced context staying current.
+/// - `ctx` must be a live handle, or null.
 #[doc(alias("cuCtxSetCurrent"))]
 #[inline]
 pub unsafe fn ctx_set_current(ctx: sys::CUcontext) -> Result<()> {
@@ -161,7 +161,7 @@ pub fn ctx_get_device() -> Result<sys::CUdevice> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle, or null for the current context.
 #[doc(alias("cuCtxGetDevice_v2"))]
 #[inline]
 pub unsafe fn ctx_get_device_v2(ctx: sys::CUcontext) -> Result<sys::CUdevice> {
@@ -212,7 +212,7 @@ pub fn ctx_set_flags(flags: sys::CUctx_flags) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle, or null for the current context.
 #[doc(alias("cuCtxGetId"))]
 #[inline]
 pub unsafe fn ctx_get_id(ctx: sys::CUcontext) -> Result<c_ulonglong> {
@@ -229,9 +229,14 @@ pub unsafe fn ctx_get_id(ctx: sys::CUcontext) -> Result<c_ulonglong> {
 ///
 /// Calls [`cuCtxSynchronize`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cuCtxSynchronize"))]
 #[inline]
 pub fn ctx_synchronize() -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cuCtxSynchronize() };
     if status.0 != 0 {
@@ -246,12 +251,17 @@ pub fn ctx_synchronize() -> Result<()> {
 /// [`cuCtxSynchronize_v2`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
+///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle, or null for the current context.
 #[doc(alias("cuCtxSynchronize_v2"))]
 #[inline]
 pub unsafe fn ctx_synchronize_v2(ctx: sys::CUcontext) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cuCtxSynchronize_v2(ctx) };
     if status.0 != 0 {
@@ -264,9 +274,14 @@ pub unsafe fn ctx_synchronize_v2(ctx: sys::CUcontext) -> Result<()> {
 ///
 /// Calls [`cuCtxSetLimit`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// It can wait for the whole device, which must not meet a capture. So it first waits for a
+/// `Graph::capture` on another thread to end, and inside one it is refused with
+/// [`Kind::Capturing`](crate::Kind::Capturing).
 #[doc(alias("cuCtxSetLimit"))]
 #[inline]
 pub fn ctx_set_limit(limit: sys::CUlimit, value: usize) -> Result<()> {
+    let _gate = crate::capture_gate::begin_device_wait()?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cuCtxSetLimit(limit, value) };
     if status.0 != 0 {
@@ -332,7 +347,7 @@ pub fn ctx_set_cache_config(config: sys::CUfunc_cache) -> Result<()> {
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle, or null for the current context.
 #[doc(alias("cuCtxGetApiVersion"))]
 #[inline]
 pub unsafe fn ctx_get_api_version(ctx: sys::CUcontext) -> Result<c_uint> {
@@ -407,8 +422,8 @@ pub fn ctx_get_exec_affinity(type_: sys::CUexecAffinityType) -> Result<sys::CUex
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
+/// - `event` must be a live handle.
 #[doc(alias("cuCtxRecordEvent"))]
 #[inline]
 pub unsafe fn ctx_record_event(ctx: sys::CUcontext, event: sys::CUevent) -> Result<()> {
@@ -427,8 +442,8 @@ pub unsafe fn ctx_record_event(ctx: sys::CUcontext, event: sys::CUevent) -> Resu
 ///
 /// # Safety
 ///
-/// - `ctx` must be a live handle, or a special value that this call accepts.
-/// - `event` must be a live handle, or a special value that this call accepts.
+/// - `ctx` must be a live handle.
+/// - `event` must be a live handle.
 #[doc(alias("cuCtxWaitEvent"))]
 #[inline]
 pub unsafe fn ctx_wait_event(ctx: sys::CUcontext, event: sys::CUevent) -> Result<()> {

@@ -7,7 +7,8 @@ use cuda_sys::nccl as sys;
 use crate::{CStrPtr, Result, owned::library_handle::*, pointer::*};
 
 library_handle! {
-    /// One rank's membership of a group of GPUs that communicate.
+    /// One rank's membership of a group of GPUs that communicate. Destroying it waits for the
+    /// device, in a drop too.
     Communicator(sys::ncclComm_t), destroy comm_destroy, reach Device
 }
 
@@ -15,7 +16,8 @@ impl Communicator {
     /// Joins a communicator on the current device, and waits for the other ranks.
     ///
     /// Calls [`ncclCommInitRank`](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html),
-    /// since NCCL 2.27 or earlier. Only if linked statically can a failure drain the latch.
+    /// since NCCL 2.27 or earlier. Only if linked statically can it set the latch, which is then
+    /// drained.
     ///
     /// # Safety
     ///
