@@ -11,7 +11,9 @@ use cuda_sys::Symbol;
 
 use crate::{
     Error, Result,
-    error::{Cause, Mistake, Packed},
+    detail::Ticket,
+    entry::EntryId,
+    error::{Cause, Mistake},
 };
 
 /// A borrowed C string as one pointer, so that a slice of them is C's array of strings.
@@ -121,11 +123,17 @@ pub(crate) fn items_mut<T>(slice: &mut [T]) -> *mut T {
     }
 }
 
-fn refuse(mistake: Mistake, entry: &'static Symbol) -> Error {
-    Error(Cause::Arguments {
-        entry: Packed(entry),
-        mistake,
-    })
+/// `found` is the length that is wrong, and `bound` the one that it was compared with.
+#[cold]
+fn refuse(mistake: Mistake, found: usize, bound: usize, entry: &'static Symbol) -> Error {
+    let entry = EntryId::of(entry);
+    let error = Error(Cause::Arguments { entry, mistake }, Ticket::NONE);
+    let (first, second) = match mistake {
+        Mistake::UnequalLengths => ("one has length", "and an earlier one"),
+        Mistake::TooLong => ("its length is", "and the parameter's width in bits is"),
+        Mistake::TooShort => ("its length is", "and the output needs"),
+    };
+    error.detailed(format_args!("{first} {found}, {second} {bound}"))
 }
 
 /// The length that the slices which are present have in common, as C's type for it.
@@ -136,15 +144,15 @@ pub(crate) fn length<N: TryFrom<usize>>(
 ) -> Result<N> {
     let mut present = lengths.iter().flatten();
     let length = present.next().copied().unwrap_or(0);
-    if present.any(|other| *other != length) {
-        return Err(refuse(Mistake::UnequalLengths, entry));
+    if let Some(&other) = present.find(|other| **other != length) {
+        return Err(refuse(Mistake::UnequalLengths, other, length, entry));
     }
-    N::try_from(length).map_err(|_| refuse(Mistake::TooLong, entry))
+    N::try_from(length).map_err(|_| refuse(Mistake::TooLong, length, 8 * size_of::<N>(), entry))
 }
 
 pub(crate) fn check_room(needed: usize, room: usize, entry: &'static Symbol) -> Result<()> {
     if room < needed {
-        Err(refuse(Mistake::TooShort, entry))
+        Err(refuse(Mistake::TooShort, room, needed, entry))
     } else {
         Ok(())
     }

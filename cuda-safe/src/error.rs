@@ -1,8 +1,10 @@
 //! The error type. `failure` makes errors from statuses, and `message` prints them.
 
-use core::{num::NonZeroU16, ptr};
+use core::{fmt, num::NonZeroU16, ptr};
 
 use cuda_sys::{Library, Symbol};
+
+use crate::{detail::Ticket, entry::EntryId};
 
 /// The result of a checked call.
 pub type Result<T, E = Error> = core::result::Result<T, E>;
@@ -28,7 +30,7 @@ pub enum Class {
 pub enum Kind {
     /// CUDA returned a code without a kind of its own. [`Error::code`] has it.
     Cuda,
-    /// CUDA could not allocate memory.
+    /// CUDA, or an allocator built on it, could not allocate memory.
     OutOfMemory,
     /// This crate could not allocate host memory.
     HostOutOfMemory,
@@ -46,37 +48,41 @@ pub enum Kind {
     Forked,
     /// There is no context whose answer could show that a device is alive.
     NoContext,
+    /// None of the other kinds fits an error that was made with [`Error::new`].
+    Other,
 }
 
 /// A failure: which call, which code, and what the caller can do.
 ///
-/// It is 16 bytes and `Copy`, and printing it neither calls CUDA nor allocates.
+/// It is 16 bytes and `Copy`, and printing it neither calls CUDA nor allocates. Comparing two
+/// errors ignores their [details](Self::detailed).
 #[derive(Clone, Copy)]
-pub struct Error(pub(crate) Cause);
+#[repr(C, align(8))]
+pub struct Error(pub(crate) Cause, pub(crate) Ticket);
 
-static_assertions::const_assert!(size_of::<Result<()>>() <= 16);
+static_assertions::const_assert!(size_of::<Result<u64>>() <= 16);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Cause {
     /// One of our calls returned a status.
     Call {
-        entry: &'static Symbol,
-        code: i32,
-        fault: Option<NonZeroU16>,
+        entry: EntryId,
+        code: Packed<i32>,
+        fault: Packed<Option<NonZeroU16>>,
         class: Class,
         kind: Kind,
     },
     /// Someone else's call did.
     Foreign {
         library: Library,
-        code: i32,
-        fault: Option<NonZeroU16>,
+        code: Packed<i32>,
+        fault: Packed<Option<NonZeroU16>>,
         class: Class,
         kind: Kind,
     },
     /// A wrapper refused its arguments.
     Arguments {
-        entry: Packed<&'static Symbol>,
+        entry: Option<EntryId>,
         mistake: Mistake,
     },
     /// This crate failed by itself. The reference is doubled to keep it thin.
@@ -86,9 +92,9 @@ pub(crate) enum Cause {
     },
 }
 
-/// A reference without its alignment, which leaves room in `Cause` for the discriminant.
+/// A value without its alignment, which keeps `Cause` to ten bytes.
 #[derive(Clone, Copy)]
-#[repr(C, packed(4))]
+#[repr(C, packed)]
 pub(crate) struct Packed<T: Copy>(pub(crate) T);
 
 /// What is wrong with a wrapper's slices.
@@ -103,10 +109,7 @@ pub(crate) enum Mistake {
 impl Error {
     /// An error that CUDA had no part in. `message` names the cause and starts in lower case.
     pub(crate) const fn refused(kind: Kind, message: &'static &'static str) -> Self {
-        Self(Cause::Refused {
-            message: Packed(message),
-            kind,
-        })
+        Self::new(kind, message)
     }
 
     /// The same error under another kind.
@@ -122,12 +125,51 @@ impl Error {
 }
 
 impl Error {
+    /// An error of your own, for code that has to return this type. It prints as `message`.
+    ///
+    /// The message is behind two references so that the error stays small. The class is
+    /// [`Class::Unavailable`] for the kinds that say that something is missing, and otherwise
+    /// [`Class::Recoverable`]: only CUDA can declare a device dead.
+    ///
+    /// ```
+    /// use cuda_safe::{Error, Kind};
+    ///
+    /// const FULL: Error = Error::new(Kind::OutOfMemory, &"the arena is full");
+    /// let wanted = 4096;
+    /// let error = FULL.detailed(format_args!("{wanted} bytes were wanted"));
+    /// assert_eq!(error.to_string(), "the arena is full: 4096 bytes were wanted");
+    /// assert_eq!((error, error.kind()), (FULL, Kind::OutOfMemory));
+    /// ```
+    pub const fn new(kind: Kind, message: &'static &'static str) -> Self {
+        let message = Packed(message);
+        Self(Cause::Refused { message, kind }, Ticket::NONE)
+    }
+
+    /// The same error, with `detail` added to its message after any that it has.
+    ///
+    /// This neither allocates nor blocks. The text is cut short at about 500 bytes, and the process
+    /// keeps the newest 256 texts. An error that outlives its text prints without it, so turn an
+    /// error into a string if you store it for long.
+    #[cold]
+    #[must_use = "it returns a new error"]
+    pub fn detailed(self, detail: fmt::Arguments<'_>) -> Self {
+        if detail.as_str() == Some("") {
+            return self;
+        }
+        let mut text = self.1.text();
+        text.start_clause();
+        // If a `Display` fails, what it wrote until then is still worth showing.
+        let _ = fmt::write(&mut text, detail);
+        Self(self.0, Ticket::store(&text))
+    }
+
     /// What it means for the rest of the process.
     pub fn class(&self) -> Class {
         match self.0 {
             Cause::Call { class, .. } | Cause::Foreign { class, .. } => class,
             Cause::Refused {
-                kind: Kind::Forked | Kind::NoContext,
+                kind:
+                    Kind::Forked | Kind::NoContext | Kind::MissingLibrary | Kind::MissingEntryPoint,
                 ..
             } => Class::Unavailable,
             Cause::Arguments { .. } | Cause::Refused { .. } => Class::Recoverable,
@@ -152,7 +194,7 @@ impl Error {
     /// The status, in the numbering of [`Self::library`]. There is none if CUDA was not called.
     pub fn code(&self) -> Option<i32> {
         match self.0 {
-            Cause::Call { code, .. } | Cause::Foreign { code, .. } => Some(code),
+            Cause::Call { code, .. } | Cause::Foreign { code, .. } => Some(code.0),
             Cause::Arguments { .. } | Cause::Refused { .. } => None,
         }
     }
@@ -180,18 +222,15 @@ impl Error {
     /// It differs from [`Self::code`] when that did not settle the matter and the driver was asked.
     pub fn fault(&self) -> Option<i32> {
         match self.0 {
-            Cause::Call { fault, .. } | Cause::Foreign { fault, .. } => Some(fault?.get().into()),
+            Cause::Call { fault, .. } | Cause::Foreign { fault, .. } => Some(fault.0?.get().into()),
             Cause::Arguments { .. } | Cause::Refused { .. } => None,
         }
     }
 
     pub(crate) fn entry(&self) -> Option<&'static Symbol> {
         match self.0 {
-            Cause::Call { entry, .. }
-            | Cause::Arguments {
-                entry: Packed(entry),
-                ..
-            } => Some(entry),
+            Cause::Call { entry, .. } => entry.get(),
+            Cause::Arguments { entry, .. } => entry?.get(),
             Cause::Foreign { .. } | Cause::Refused { .. } => None,
         }
     }

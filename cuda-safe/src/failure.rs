@@ -4,7 +4,14 @@ use core::num::NonZeroU16;
 
 use cuda_sys::{Library, MISSING_LIBRARY, MISSING_SYMBOL, Symbol};
 
-use crate::{Class, Error, Kind, Result, error::Cause, fault, generated::statuses};
+use crate::{
+    Class, Error, Kind, Result,
+    detail::Ticket,
+    entry::EntryId,
+    error::{Cause, Packed},
+    fault,
+    generated::statuses,
+};
 
 /// What the table says of a code.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,9 +64,14 @@ pub(crate) fn failed(code: i32, entry: &'static Symbol) -> Error {
         handle(code, Origin::Ours(entry), true)
     }
     let error = drained(code, entry);
-    // SAFETY: `handle` gives this cause for this origin. Without knowing it, the optimiser thinks
+    // SAFETY: `handle` gives no other cause. Without knowing it, the optimiser thinks
     // that these bytes might read as `Ok`, and sends a success's outputs through memory too.
-    unsafe { core::hint::assert_unchecked(matches!(error.0, Cause::Call { .. })) };
+    unsafe {
+        core::hint::assert_unchecked(matches!(
+            error.0,
+            Cause::Call { .. } | Cause::Foreign { .. }
+        ))
+    };
     error
 }
 
@@ -91,9 +103,9 @@ pub(crate) fn was_only_a_timeout(entry: &'static Symbol) -> bool {
 /// Turns a status into an error, and if `drain` is set takes it out of the latch.
 #[cold]
 pub(crate) fn handle(code: i32, origin: Origin, drain: bool) -> Error {
-    let library = match origin {
-        Origin::Ours(entry) => entry.library(),
-        Origin::Foreign(library) => library,
+    let (library, entry) = match origin {
+        Origin::Ours(entry) => (entry.library(), EntryId::of(entry)),
+        Origin::Foreign(library) => (library, None),
     };
     let (class, fault) = classify(library, code);
     let kind = match code {
@@ -110,22 +122,24 @@ pub(crate) fn handle(code: i32, origin: Origin, drain: bool) -> Error {
     }
 
     let fault = fault.and_then(|fault| NonZeroU16::new(fault.try_into().ok()?));
-    let error = Error(match origin {
-        Origin::Ours(entry) => Cause::Call {
+    let (code, fault) = (Packed(code), Packed(fault));
+    let cause = match entry {
+        Some(entry) => Cause::Call {
             entry,
             code,
             fault,
             class,
             kind,
         },
-        Origin::Foreign(library) => Cause::Foreign {
+        None => Cause::Foreign {
             library,
             code,
             fault,
             class,
             kind,
         },
-    });
+    };
+    let error = Error(cause, Ticket::NONE);
     if class == Class::Sticky {
         fault::record(error);
     }

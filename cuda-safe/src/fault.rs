@@ -38,6 +38,7 @@ pub(crate) fn record(error: Error) {
     if let Some(slot) = SLOTS.0.get(ticket) {
         // SAFETY: no other thread has this ticket, and `FIRST` does not name the slot yet.
         unsafe { *slot.get() = Some(error) };
+        error.1.pin();
         let _ = FIRST.compare_exchange(NONE, ticket, Ordering::AcqRel, Ordering::Acquire);
     }
 }

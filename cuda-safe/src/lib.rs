@@ -33,6 +33,8 @@ mod arguments;
     any(feature = "nvrtc", feature = "nvjitlink", feature = "nvfatbin")
 ))]
 pub mod compile;
+mod detail;
+mod entry;
 mod error;
 #[allow(dead_code, reason = "which paths are used depends on the libraries")]
 mod failure;

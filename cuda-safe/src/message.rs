@@ -6,7 +6,8 @@ use cuda_sys::{Library, load};
 
 use crate::{
     Class, Error, Kind,
-    error::{Cause, Mistake, Packed},
+    detail::Text,
+    error::{Cause, Mistake},
     generated::statuses,
 };
 
@@ -46,7 +47,13 @@ fn class_advice(class: Class) -> &'static str {
     }
 }
 
-fn write_status(error: &Error, code: Code, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+/// Takes the text out of `detail` if it has a better place for it than the end of the message.
+fn write_status(
+    error: &Error,
+    code: Code,
+    detail: &mut Text,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
     let Code(library, number) = code;
     let descriptor = library.descriptor();
     let title = descriptor.title;
@@ -80,9 +87,14 @@ fn write_status(error: &Error, code: Code, f: &mut fmt::Formatter<'_>) -> fmt::R
         return write!(f, ": {search}");
     }
     let advice = cfg!(feature = "advice").then(|| statuses::advice(library, number));
+    f.write_str(": ")?;
+    if !detail.is_empty() {
+        write!(f, "{detail}; ")?;
+        detail.clear();
+    }
     match (advice.flatten(), error.class()) {
-        (Some(advice), Class::Sticky) => write!(f, ": {advice}; {}", class_advice(Class::Sticky)),
-        (advice, class) => write!(f, ": {}", advice.unwrap_or(class_advice(class))),
+        (Some(advice), Class::Sticky) => write!(f, "{advice}; {}", class_advice(Class::Sticky)),
+        (advice, class) => f.write_str(advice.unwrap_or(class_advice(class))),
     }
 }
 
@@ -92,25 +104,24 @@ impl fmt::Display for Error {
         if self.kind() == Kind::CannotSelectDevice {
             f.write_str("cannot select device: ")?;
         }
+        let name = self.entry_point().unwrap_or("a function");
         match self.0 {
-            Cause::Refused { .. } => f.write_str(reason),
-            Cause::Arguments {
-                entry: Packed(entry),
-                ..
-            } => write!(f, "{} was not called: {reason}", entry.name()),
-            Cause::Call { entry, code, .. } => {
-                write!(f, "{} failed", entry.name())?;
-                write_status(self, Code(entry.library(), code), f)
-            }
-            Cause::Foreign { library, code, .. } => {
-                write!(
-                    f,
-                    "another caller's {} call failed",
-                    library.descriptor().title
-                )?;
-                write_status(self, Code(library, code), f)
+            Cause::Refused { .. } => f.write_str(reason)?,
+            Cause::Arguments { .. } => write!(f, "{name} was not called: {reason}")?,
+            Cause::Call { .. } => write!(f, "{name} failed")?,
+            Cause::Foreign { library, .. } => {
+                let title = library.descriptor().title;
+                write!(f, "another caller's {title} call failed")?;
             }
         }
+        let mut detail = self.1.text();
+        if let (Some(library), Some(code)) = (self.library(), self.code()) {
+            write_status(self, Code(library, code), &mut detail, f)?;
+        }
+        if !detail.is_empty() {
+            write!(f, ": {detail}")?;
+        }
+        Ok(())
     }
 }
 
