@@ -4,7 +4,7 @@ use std::{env, fs::File, io, path::Path};
 
 use crate::{
     archive,
-    places::{Layout, NUMBERS, Place, Platform},
+    places::{LAYOUTS, Layout, NUMBERS, Place, Platform},
     setting::{Mode, Request},
     variable,
 };
@@ -104,8 +104,11 @@ pub fn all(wanted: &[Request], target: &Target) -> Result<Vec<Located>, String> 
 /// The installations that exist, best first. A toolkit that the environment names is the only one.
 fn roots(target: &Target, tried: &mut String) -> Result<Vec<Root>, String> {
     let mut roots = Vec::new();
-    for place in target.platform.places() {
-        let Place { path, layout, .. } = *place;
+    for place in LAYOUTS
+        .iter()
+        .flat_map(|&layout| target.platform.places(layout))
+    {
+        let Place { path, layout, .. } = place;
         let base = match place.variable {
             "" => String::new(),
             name => match variable(name)? {

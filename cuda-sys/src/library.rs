@@ -30,6 +30,9 @@ pub struct Descriptor {
     pub(crate) wheel_folder: &'static str,
     pub(crate) version: VersionCheck,
     pub(crate) companions: &'static [Companion],
+    /// The libraries that it opens by name on Linux, and can do without, each followed by a
+    /// semicolon. A final `*` stands for the version that ends the name of its own file.
+    pub(crate) plugins: &'static str,
 }
 
 impl Descriptor {
@@ -109,6 +112,7 @@ pub struct Release {
 
 impl fmt::Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
+        let (major, minor) = (self.major.into(), self.minor.into());
+        load::Version { major, minor }.fmt(f)
     }
 }

@@ -80,12 +80,16 @@ macro_rules! open_enum {
         $($(#[$member_attribute])* pub const $member: $name = $name($value);)*
 
         impl $name {
+            /// The values, and their names with a space after each. One string, unlike a table of
+            /// them, costs no relocations.
+            #[doc(hidden)]
+            pub const MEMBERS: (&'static [$integer], &'static str) =
+                (&[$($value),*], concat!($(stringify!($member), " "),*));
+
             /// The C name of this value, if the headers have one.
             #[inline]
             pub fn name(self) -> Option<&'static str> {
-                // One string, unlike a table of them, costs no relocations.
-                let names = concat!($(stringify!($member), " "),*);
-                crate::macros::member_name::<$integer>(self.0, &[$($value),*], names)
+                crate::macros::member_name(self.0, Self::MEMBERS.0, Self::MEMBERS.1)
             }
         }
 

@@ -1,10 +1,14 @@
 /* Stands in for the driver, and for NVRTC, in tests of the search. Macros choose how it behaves. */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #ifndef VERSION
 #define VERSION 13000
+#endif
+#ifndef INIT_STATUS
+#define INIT_STATUS 0
 #endif
 #ifndef STATUS
 #define STATUS 0
@@ -27,7 +31,16 @@ int cuInit(unsigned flags) {
     (void)flags;
     puts("initialised");
     fflush(stdout);
-    return 0;
+#ifdef PLUGIN
+    /* Says whose copy it gets when it asks for a library by name, as the driver does for PTX. */
+    void *plugin = dlopen(PLUGIN, RTLD_NOW);
+    int (*version_of)(int *) = plugin ? dlsym(plugin, "cuDriverGetVersion") : NULL;
+    int version = 0;
+    if (version_of) version_of(&version);
+    printf("plugin of %d.\n", version);
+    fflush(stdout);
+#endif
+    return INIT_STATUS;
 }
 
 #ifdef UNDEFINED

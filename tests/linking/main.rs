@@ -2,6 +2,7 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod build_script;
+mod drivers;
 mod examples;
 mod link_modes;
 mod packaging;

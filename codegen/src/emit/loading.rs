@@ -62,6 +62,7 @@ pub fn descriptor(plan: &Plan, plans: &[Plan]) -> String {
     ];
     let companions = (loading.companions.iter())
         .map(|(soname, dll)| format!("Companion {{ soname: {soname:?}, dll: {dll:?} }}"));
+    let plugins = loading.plugins.iter().map(|name| format!("{name};"));
     let needs = (plans.iter())
         .filter(|other| other.table.library.loading.ships_with_driver && uses(plan, other, plans))
         .map(|other| format!("Library::{}", variant(other)));
@@ -81,6 +82,7 @@ pub fn descriptor(plan: &Plan, plans: &[Plan]) -> String {
             ("wheel_folder", text(&loading.wheel_folder)),
             ("version", record("VersionCheck", &check)),
             ("companions", slice(companions)),
+            ("plugins", text(&String::from_iter(plugins))),
         ],
     )
 }

@@ -19,6 +19,8 @@ pub struct Loading {
     pub version: Version,
     /// The libraries that it opens by name, as sonames and DLLs with `#` for version numbers.
     pub companions: Vec<(String, String)>,
+    /// The libraries that it opens by name on Linux, and can do without.
+    pub plugins: Vec<String>,
     /// How it is linked. Without this it is always loaded at run time.
     pub link: Option<Link>,
 }
@@ -74,12 +76,14 @@ pub fn read(section: &mut Section<'_>, found: &mut Diagnostics) -> Loading {
     let version = version.and_then(|version| read_version(version, found));
     let companions = section.optional("companions", Entry::section, found);
     let companions = companions.and_then(|companions| read_companions(companions, found));
+    let plugins = section.optional("plugins", read_plugins, found);
     let link = section.optional("link", Entry::section, found);
     Loading {
         ships_with_driver: ships_with_driver.unwrap_or_default(),
         install: install.unwrap_or_else(|| "install it".to_owned()),
         wheel_folder: wheel_folder.unwrap_or_else(|| WHEEL_FOLDER.to_owned()),
         companions: companions.unwrap_or_default(),
+        plugins: plugins.unwrap_or_default(),
         link: link.and_then(|link| read_link(link, found)),
         version: version.unwrap_or_default(),
     }
@@ -137,6 +141,21 @@ fn read_companions(
         found.report(&place, "each companion needs a soname and a DLL".to_owned());
     }
     Some(sonames.into_iter().zip(dlls).collect())
+}
+
+fn read_plugins(entry: &Entry<'_>) -> Result<Vec<String>, String> {
+    let names = entry.texts()?;
+    let is_wrong = |name: &&String| {
+        name.strip_suffix('*')
+            .unwrap_or(name)
+            .contains(['*', '/', ';'])
+    };
+    match names.iter().find(is_wrong) {
+        Some(name) => Err(format!(
+            "`{name}` must be a file name, with no `*` but at its end"
+        )),
+        None => Ok(names),
+    }
 }
 
 fn read_link(mut section: Section<'_>, found: &mut Diagnostics) -> Option<Link> {

@@ -102,6 +102,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "libnvidia-ptxjitcompiler.so.1;libnvidia-gpucomp.so.*;libnvidia-nvvm.so.4;libnvidia-nvvm70.so.4;libnvidia-tileiras.so.*;",
             },
             #[cfg(feature = "nvfatbin")]
             Library::Nvfatbin => &Descriptor {
@@ -124,6 +125,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "nvjitlink")]
             Library::Nvjitlink => &Descriptor {
@@ -146,6 +148,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "nvml")]
             Library::Nvml => &Descriptor {
@@ -168,6 +171,7 @@ impl Library {
                     uninitialised_status: Some(1),
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "nvrtc")]
             Library::Nvrtc => &Descriptor {
@@ -190,6 +194,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[Companion { soname: "libnvrtc-builtins.so.#.#", dll: "nvrtc-builtins64_##.dll" }],
+                plugins: "",
             },
             #[cfg(feature = "runtime")]
             Library::Runtime => &Descriptor {
@@ -212,6 +217,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "cublas")]
             Library::Cublas => &Descriptor {
@@ -234,6 +240,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "cublaslt")]
             Library::Cublaslt => &Descriptor {
@@ -256,6 +263,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "cufft")]
             Library::Cufft => &Descriptor {
@@ -278,6 +286,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "curand")]
             Library::Curand => &Descriptor {
@@ -300,6 +309,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "cusolver")]
             Library::Cusolver => &Descriptor {
@@ -322,6 +332,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "cusparse")]
             Library::Cusparse => &Descriptor {
@@ -344,6 +355,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
             #[cfg(feature = "nccl")]
             Library::Nccl => &Descriptor {
@@ -366,6 +378,7 @@ impl Library {
                     uninitialised_status: None,
                 },
                 companions: &[],
+                plugins: "",
             },
         }
     }

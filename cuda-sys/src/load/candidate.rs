@@ -11,6 +11,7 @@ use super::{
     Origin, Outcome, Text, Version,
     link::Link,
     os::{self, Handle, Kind},
+    places::List,
     record::{Found, Record},
     text::{Buffer, find_last},
 };
@@ -34,6 +35,11 @@ impl<'a> Searcher<'a> {
         self.record.note(origin, path, outcome, &[]);
     }
 
+    /// Whether a copy was passed over for its version.
+    pub fn has_met_another_version(&self) -> bool {
+        (self.record.attempts()).any(|tried| matches!(tried.outcome, Outcome::WrongVersion(_)))
+    }
+
     pub fn try_file(&mut self, origin: Origin, file: &Buffer) -> ControlFlow<()> {
         let path = file.as_bytes();
         if self.record.attempts().any(|tried| tried.path.0 == path) {
@@ -45,6 +51,9 @@ impl<'a> Searcher<'a> {
             Some(path) => os::inspect(path),
         };
         match checked {
+            Ok(()) if origin == Origin::ForwardCompatibility && self.is_in_process() => {
+                self.reject(origin, path, Outcome::Shadowed)
+            }
             Ok(()) => self.try_opening(origin, file),
             Err(outcome) => self.reject(origin, path, outcome),
         }
@@ -56,10 +65,16 @@ impl<'a> Searcher<'a> {
         self.try_opening(Origin::SystemLoader, &name)
     }
 
+    /// Whether other code had loaded a copy, which was then passed over.
+    fn is_in_process(&self) -> bool {
+        (self.record.attempts())
+            .any(|tried| tried.origin == Origin::AlreadyLoaded && tried.outcome != Outcome::Absent)
+    }
+
     pub fn try_loaded(&mut self, origin: Origin) -> ControlFlow<()> {
         let name = self.descriptor.file_name().as_bytes();
         match Buffer::of(&[name]).as_c_str().and_then(Handle::existing) {
-            Some(handle) => self.try_handle(origin, handle),
+            Some(handle) => self.try_handle(origin, handle, false),
             None => self.reject(origin, name, Outcome::Absent),
         }
     }
@@ -79,7 +94,7 @@ impl<'a> Searcher<'a> {
     fn try_opening(&mut self, origin: Origin, name: &Buffer) -> ControlFlow<()> {
         let mut message = Buffer::new();
         match Handle::open(name, self.descriptor.ships_with_driver, &mut message) {
-            Ok(handle) => self.try_handle(origin, handle),
+            Ok(handle) => self.try_handle(origin, handle, !os::is_absolute(name.as_bytes())),
             Err(outcome) => {
                 let message = message.as_bytes();
                 self.record.note(origin, name.as_bytes(), outcome, message);
@@ -88,7 +103,8 @@ impl<'a> Searcher<'a> {
         }
     }
 
-    fn try_handle(&mut self, origin: Origin, handle: Handle) -> ControlFlow<()> {
+    /// `by_name` says that the system's loader has just found it.
+    fn try_handle(&mut self, origin: Origin, handle: Handle, by_name: bool) -> ControlFlow<()> {
         let check = &self.descriptor.version;
         let function = handle.symbol(check.function);
         let mut file = Buffer::new();
@@ -98,7 +114,12 @@ impl<'a> Searcher<'a> {
         let version = function.map(|function| unsafe { ask_version(check, function) });
         let flow = match version.unwrap_or(Err(Outcome::WrongLibrary)) {
             Ok(version) => match self.load_companions(origin, &file, version) {
-                true => return self.accept(Some(handle), origin, path, version),
+                true => {
+                    if !by_name {
+                        self.load_plugins(origin, &file);
+                    }
+                    return self.accept(Some(handle), origin, path, version);
+                }
                 false => Continue(()),
             },
             // Only the driver's stub has a status of its own. The others just give no version.
@@ -122,13 +143,7 @@ impl<'a> Searcher<'a> {
         for companion in self.descriptor.companions {
             let mut name = Buffer::new();
             name.push_pattern(companion.pattern(), &[version.major, version.minor]);
-            let open = |path: &Buffer| Handle::open(path, false, &mut Buffer::new()).is_ok();
-            let open_beside = |file: &Buffer| {
-                let path = Buffer::of(&[os::folder_of(file.as_bytes()), name.as_bytes()]);
-                path.as_c_str().map(os::inspect) == Some(Ok(())) && open(&path)
-            };
-            let is_loaded = open_beside(file)
-                || open_beside(&os::real_path(file))
+            let is_loaded = open_beside(file, name.as_bytes())
                 || (self.hazard_on_search_path(name.as_bytes()).is_none() && open(&name));
             if !is_loaded {
                 let outcome = Outcome::LacksCompanion;
@@ -137,6 +152,26 @@ impl<'a> Searcher<'a> {
             }
         }
         true
+    }
+
+    /// The driver asks for its compilers by bare name when it first needs them. If the system's
+    /// loader did not find the driver, it will find none of them, or those of another driver.
+    fn load_plugins(&mut self, origin: Origin, file: &Buffer) {
+        for plugin in List(self.descriptor.plugins).filter(|_| cfg!(unix)) {
+            let mut name = Buffer::of(&[plugin.as_bytes()]);
+            if let Some(stem) = plugin.as_bytes().strip_suffix(b"*") {
+                let real = os::real_path(file);
+                let at = find_last(real.as_bytes(), b".so.").map_or(0, |at| at + 4);
+                name = Buffer::of(&[stem, real.as_bytes().get(at..).unwrap_or_default()]);
+            }
+            // They are large, and a neighbour has most often loaded the driver by name.
+            let is_on_path = origin == Origin::AlreadyLoaded
+                && self.hazard_on_search_path(name.as_bytes()).is_none()
+                && name.as_c_str().is_some_and(os::loader_finds);
+            if !is_on_path {
+                open_beside(file, name.as_bytes());
+            }
+        }
     }
 
     fn accept(
@@ -166,6 +201,21 @@ impl<'a> Searcher<'a> {
         self.record.note(origin, path, outcome, detail.to_bytes());
         Continue(())
     }
+}
+
+/// Loads a library for good.
+fn open(name: &Buffer) -> bool {
+    Handle::open(name, false, &mut Buffer::new()).is_ok()
+}
+
+/// Loads the library `name` from the folder of `file`, or from that of the file it is a link to.
+fn open_beside(file: &Buffer, name: &[u8]) -> bool {
+    [file, &os::real_path(file)].iter().any(|file| {
+        let path = Buffer::of(&[os::folder_of(file.as_bytes()), name]);
+        os::is_absolute(path.as_bytes())
+            && path.as_c_str().map(os::inspect) == Some(Ok(()))
+            && open(&path)
+    })
 }
 
 impl Descriptor {

@@ -3,8 +3,8 @@
 use core::fmt::{self, Debug, Display, Formatter};
 
 use super::{
-    Attempt, OpenError, Origin, Outcome, Report, Text, Version, missing_need, record::Record,
-    report::Refusal,
+    Attempt, Decimal, OpenError, Origin, Outcome, Report, Text, Version, missing_need,
+    record::Record, report::Refusal,
 };
 use crate::Library;
 
@@ -13,7 +13,12 @@ const NAMED_COPIES: usize = 3;
 
 impl Display for Version {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
+        write!(
+            f,
+            "{}.{}",
+            Decimal(self.major.into()),
+            Decimal(self.minor.into())
+        )
     }
 }
 
@@ -30,6 +35,7 @@ impl Display for Origin {
             Self::Wheel => "Python wheel",
             Self::Conda => "conda",
             Self::SystemFolder => "system folder",
+            Self::ForwardCompatibility => "forward compatibility",
         })
     }
 }
@@ -52,8 +58,14 @@ impl Display for Attempt<'_> {
             Outcome::WrongLibrary => "is another library: it lacks ",
             Outcome::Stub => "is a toolkit's stub, which is only for linking against",
             Outcome::LacksCompanion => "lacks its companion ",
+            Outcome::Shadowed => "cannot replace the driver that the process has loaded",
             Outcome::VersionUnknown(status) => {
-                return write!(f, "returned {status} from {}", self.detail);
+                return write!(
+                    f,
+                    "returned {} from {}",
+                    Decimal(status.into()),
+                    self.detail
+                );
             }
             Outcome::WrongVersion(version) => {
                 return write!(f, "is version {version}, which is not CUDA 13's");

@@ -7,6 +7,7 @@
 //! 2. A copy that the process has already loaded, so that we share a runtime with our neighbours.
 //! 3. The versioned file name, looked up by the system's loader.
 //! 4. Toolkits, Python wheels, conda environments, and system folders such as WSL's.
+//! 5. If the driver is too old, a forward-compatibility driver in a toolkit or a conda environment.
 //!
 //! The current directory is never searched. Loading a library does not initialise CUDA.
 //!
@@ -53,7 +54,7 @@ use self::{
 };
 pub use self::{
     report::{Attempt, Loaded, OpenError, Origin, Outcome, Report, Version},
-    text::Text,
+    text::{Decimal, Text},
 };
 use crate::{Library, Missing};
 
@@ -101,6 +102,15 @@ pub fn missing_need(library: Library) -> Option<Report> {
     let needs = library.descriptor().needs.iter();
     let mut reports = needs.filter_map(|&needed| report(needed));
     reports.find(|report| report.found().is_none())
+}
+
+/// The search for the part of NVIDIA's driver that this library is, or else needs. Loads nothing.
+pub fn driver_of(library: Library) -> Option<Report> {
+    let descriptor = library.descriptor();
+    match descriptor.needs {
+        [needed, ..] if !descriptor.ships_with_driver => report(*needed),
+        _ => report(library).filter(|_| descriptor.ships_with_driver),
+    }
 }
 
 /// Loads the library from an absolute path, which names the file or its folder. On Windows the path

@@ -7,7 +7,7 @@ pub(crate) enum Layout {
     /// A `site-packages` folder. The library's wheel folder comes next.
     Wheel,
     Conda,
-    /// The libraries lie in the folder itself. The only layout that holds a driver.
+    /// The libraries lie in the folder itself. The only layout that holds the system's driver.
     System,
 }
 
@@ -23,35 +23,68 @@ pub(crate) struct Place {
 /// The minor releases of CUDA and of Python that are looked for.
 pub(crate) const NUMBERS: core::ops::Range<u32> = 0..32;
 
-const fn place(layout: Layout, variable: &'static str, path: &'static str) -> Place {
-    Place {
-        variable,
-        path,
-        layout,
+/// Texts that each end in a semicolon. One string, unlike a table of them, costs no relocations.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct List(pub &'static str);
+
+impl Iterator for List {
+    type Item = &'static str;
+
+    #[inline(never)]
+    fn next(&mut self) -> Option<&'static str> {
+        let (first, rest) = split_before(self.0, b';');
+        self.0 = rest.get(1..)?;
+        Some(first)
     }
 }
 
-/// The conventions of one kind of machine.
+#[inline(never)]
+fn split_before(text: &str, separator: u8) -> (&str, &str) {
+    let at = text.bytes().position(|byte| byte == separator);
+    at.and_then(|at| text.split_at_checked(at))
+        .unwrap_or((text, ""))
+}
+
+/// The conventions of one kind of machine. A place that does not start with a slash starts with the
+/// name of an environment variable.
 pub(crate) struct Platform {
-    /// In order of preference, before `system`.
-    pub places: &'static [Place],
-    pub system: &'static [Place],
+    /// Each list of places is in order of preference, and so are the four.
+    toolkits: List,
+    site_packages: List,
+    conda: List,
+    system: List,
     /// The folders with libraries, under a toolkit or a conda environment.
-    pub toolkit_folders: &'static [&'static str],
+    toolkit_folders: List,
     /// The same under a library's wheel folder.
-    pub wheel_folders: &'static [&'static str],
+    wheel_folders: List,
+    /// The folders with a forward-compatibility driver, under a toolkit or a conda environment.
+    #[allow(dead_code, reason = "the build script never links the driver")]
+    pub compatibility_folders: List,
 }
 
 impl Platform {
-    pub fn places(&self) -> impl Iterator<Item = &'static Place> + use<> {
-        self.places.iter().chain(self.system)
+    pub fn places(&self, layout: Layout) -> impl Iterator<Item = Place> + use<> {
+        let list = match layout {
+            Toolkit => self.toolkits,
+            Wheel => self.site_packages,
+            Conda => self.conda,
+            System => self.system,
+        };
+        list.map(move |place| {
+            let (variable, path) = split_before(place, b'/');
+            Place {
+                variable,
+                path,
+                layout,
+            }
+        })
     }
 
-    pub fn folders(&self, layout: Layout) -> &'static [&'static str] {
+    pub fn folders(&self, layout: Layout) -> List {
         match layout {
             Toolkit | Conda => self.toolkit_folders,
             Wheel => self.wheel_folders,
-            System => &[""],
+            System => List(";"),
         }
     }
 
@@ -67,51 +100,63 @@ impl Platform {
 
 use Layout::{Conda, System, Toolkit, Wheel};
 
+/// In order of preference.
+pub(crate) const LAYOUTS: [Layout; 4] = [Toolkit, Wheel, Conda, System];
+
+macro_rules! list {
+    ($($text:literal),* $(,)?) => {
+        List(concat!($($text, ";"),*))
+    };
+}
+
 const LINUX_X86_64: Platform = Platform {
-    places: &[
-        place(Toolkit, "CUDA_HOME", ""),
-        place(Toolkit, "CUDA_PATH", ""),
-        place(Toolkit, "", "/usr/local/cuda"),
-        place(Toolkit, "", "/usr/local/cuda-13.#"),
-        place(Toolkit, "", "/opt/cuda"),
-        place(Wheel, "VIRTUAL_ENV", "/lib/python3.#/site-packages"),
-        place(Wheel, "VIRTUAL_ENV", "/lib/python3.#t/site-packages"),
-        place(Wheel, "CONDA_PREFIX", "/lib/python3.#/site-packages"),
-        place(Conda, "CONDA_PREFIX", ""),
+    toolkits: list![
+        "CUDA_HOME",
+        "CUDA_PATH",
+        "/usr/local/cuda",
+        "/usr/local/cuda-13.#",
+        "/opt/cuda"
     ],
-    system: &[
-        place(System, "", "/usr/lib/wsl/lib"),
-        place(System, "", "/usr/lib/x86_64-linux-gnu"),
-        place(System, "", "/usr/lib64"),
-        place(System, "", "/usr/lib"),
+    site_packages: list![
+        "VIRTUAL_ENV/lib/python3.#/site-packages",
+        "VIRTUAL_ENV/lib/python3.#t/site-packages",
+        "CONDA_PREFIX/lib/python3.#/site-packages",
+    ],
+    conda: list!["CONDA_PREFIX"],
+    system: list![
+        "/usr/lib/wsl/lib",
+        "/usr/lib/x86_64-linux-gnu",
+        "/usr/lib64",
+        "/usr/lib",
         // Where Kubernetes nodes and NixOS put the driver.
-        place(System, "", "/usr/local/nvidia/lib64"),
-        place(System, "", "/run/opengl-driver/lib"),
+        "/usr/local/nvidia/lib64",
+        "/run/opengl-driver/lib",
     ],
     // `targets` comes first, since `lib64` is the host's when cross-compiling.
-    toolkit_folders: &[
+    toolkit_folders: list![
         "/targets/x86_64-linux/lib",
         "/lib64",
         "/lib",
-        "/lib/x86_64-linux-gnu",
+        "/lib/x86_64-linux-gnu"
     ],
-    wheel_folders: &["/lib"],
+    wheel_folders: list!["/lib"],
+    compatibility_folders: list!["/compat", "/cuda-compat"],
 };
 
 const LINUX_ARM: Platform = Platform {
-    system: &[
-        place(System, "", "/usr/lib/wsl/lib"),
-        place(System, "", "/usr/lib/aarch64-linux-gnu"),
+    system: list![
+        "/usr/lib/wsl/lib",
+        "/usr/lib/aarch64-linux-gnu",
         // Jetson's driver.
-        place(System, "", "/usr/lib/aarch64-linux-gnu/nvidia"),
-        place(System, "", "/usr/lib/aarch64-linux-gnu/tegra"),
-        place(System, "", "/usr/lib64"),
-        place(System, "", "/usr/lib"),
-        place(System, "", "/usr/local/nvidia/lib64"),
-        place(System, "", "/run/opengl-driver/lib"),
+        "/usr/lib/aarch64-linux-gnu/nvidia",
+        "/usr/lib/aarch64-linux-gnu/tegra",
+        "/usr/lib64",
+        "/usr/lib",
+        "/usr/local/nvidia/lib64",
+        "/run/opengl-driver/lib",
     ],
     // Servers are `sbsa`, and Jetson modules `aarch64`.
-    toolkit_folders: &[
+    toolkit_folders: list![
         "/targets/sbsa-linux/lib",
         "/targets/aarch64-linux/lib",
         "/lib64",
@@ -122,21 +167,32 @@ const LINUX_ARM: Platform = Platform {
 };
 
 const WINDOWS: Platform = Platform {
-    places: &[
-        place(Toolkit, "CUDA_HOME", ""),
-        place(Toolkit, "CUDA_PATH", ""),
-        place(
-            Toolkit,
-            "ProgramFiles",
-            "/NVIDIA GPU Computing Toolkit/CUDA/v13.#",
-        ),
-        place(Wheel, "VIRTUAL_ENV", "/Lib/site-packages"),
-        place(Wheel, "CONDA_PREFIX", "/Lib/site-packages"),
-        place(Conda, "CONDA_PREFIX", "/Library"),
+    toolkits: list![
+        "CUDA_HOME",
+        "CUDA_PATH",
+        "ProgramFiles/NVIDIA GPU Computing Toolkit/CUDA/v13.#"
     ],
-    // The driver is in System32, where the system's loader finds it.
-    system: &[],
+    site_packages: list![
+        "VIRTUAL_ENV/Lib/site-packages",
+        "CONDA_PREFIX/Lib/site-packages"
+    ],
+    conda: list!["CONDA_PREFIX/Library"],
+    // The driver is in System32, where the system's loader finds it. Some keep NVML apart.
+    system: list!["ProgramFiles/NVIDIA Corporation/NVSMI"],
     // DLLs are under `bin`, and what the linker reads is under `lib`.
-    toolkit_folders: &["/bin/x64", "/bin/x86_64", "/bin", "/lib/x64", "/lib"],
-    wheel_folders: &["/bin/x86_64", "/bin", "/lib/x64"],
+    toolkit_folders: list!["/bin/x64", "/bin/x86_64", "/bin", "/lib/x64", "/lib"],
+    wheel_folders: list!["/bin/x86_64", "/bin", "/lib/x64"],
+    compatibility_folders: list![],
 };
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_has_a_place_for_nvml_under_its_program_files() {
+        let place = Platform::of(true, false).places(System).next().unwrap();
+        let expected = ("ProgramFiles", "/NVIDIA Corporation/NVSMI");
+        assert_eq!((place.variable, place.path), expected);
+    }
+}

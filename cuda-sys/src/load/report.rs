@@ -41,6 +41,8 @@ pub enum Origin {
     Conda,
     /// A system folder, such as WSL's.
     SystemFolder,
+    /// The forward-compatibility driver of a toolkit or a conda environment.
+    ForwardCompatibility,
 }
 
 /// What became of one file or folder.
@@ -79,6 +81,8 @@ pub enum Outcome {
     WrongVersion(Version),
     /// It cannot work without the library in [`Attempt::detail`], which could not be loaded.
     LacksCompanion,
+    /// The process already has another driver, which NVIDIA's libraries would go on using.
+    Shadowed,
 }
 
 /// One file or folder that a search tried.

@@ -7,7 +7,7 @@ use super::{
     candidate::Searcher,
     link::Link,
     os::{self, Kind},
-    places::{Layout, NUMBERS, Place, Platform},
+    places::{LAYOUTS, Layout, NUMBERS, Place, Platform},
     text::{Buffer, find_last},
 };
 
@@ -44,15 +44,25 @@ impl Searcher<'_> {
         }
         self.try_search_path()?;
 
-        let mut has_tried_own_wheel = self.descriptor.ships_with_driver;
-        for place in PLATFORM.places() {
-            if place.layout == Layout::Wheel && !has_tried_own_wheel {
-                has_tried_own_wheel = true;
+        if self.descriptor.ships_with_driver {
+            return self.try_drivers();
+        }
+        for layout in LAYOUTS {
+            if layout == Layout::Wheel {
                 self.try_own_site_packages()?;
             }
-            if place.layout == Layout::System || !self.descriptor.ships_with_driver {
-                self.try_place(place)?;
-            }
+            self.try_places(layout)?;
+        }
+        Continue(())
+    }
+
+    /// A forward-compatibility driver runs on an older kernel module. Container images have one
+    /// whether or not the machine has a GPU, so only an old driver is a reason to try it.
+    fn try_drivers(&mut self) -> ControlFlow<()> {
+        self.try_places(Layout::System)?;
+        if self.has_met_another_version() {
+            self.try_places(Layout::Toolkit)?;
+            self.try_places(Layout::Conda)?;
         }
         Continue(())
     }
@@ -144,6 +154,10 @@ impl Searcher<'_> {
         Continue(())
     }
 
+    fn try_places(&mut self, layout: Layout) -> ControlFlow<()> {
+        (PLATFORM.places(layout)).try_for_each(|place| self.try_place(&place))
+    }
+
     fn try_place(&mut self, place: &Place) -> ControlFlow<()> {
         let origin = origin_of(place.layout);
         let mut base = Buffer::new();
@@ -175,10 +189,15 @@ impl Searcher<'_> {
             package.push(b"/");
             package.push(self.descriptor.wheel_folder.as_bytes());
         }
-        for folder in PLATFORM.folders(layout) {
+        let (origin, folders) = match self.descriptor.ships_with_driver && layout != Layout::System
+        {
+            true => (Origin::ForwardCompatibility, PLATFORM.compatibility_folders),
+            false => (origin_of(layout), PLATFORM.folders(layout)),
+        };
+        for folder in folders {
             let name = self.descriptor.file_name().as_bytes();
             let file = Buffer::of(&[package.as_bytes(), folder.as_bytes(), b"/", name]);
-            self.try_file(origin_of(layout), &file)?;
+            self.try_file(origin, &file)?;
         }
         Continue(())
     }

@@ -31,6 +31,23 @@ impl fmt::Debug for Text<'_> {
     }
 }
 
+/// Prints a number. A program that prints none itself is then spared `core`'s code for padding and
+/// for each type of integer, which is over a kilobyte.
+#[doc(hidden)]
+pub struct Decimal(pub i64);
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (tens, digit) = (self.0 / 10, (self.0 % 10).unsigned_abs() as u8);
+        match tens {
+            0 if self.0 < 0 => f.write_str("-")?,
+            0 => {}
+            _ => Self(tens).fmt(f)?,
+        }
+        Text(&[b'0' + digit]).fmt(f)
+    }
+}
+
 /// Linux's `PATH_MAX`.
 pub(super) const CAPACITY: usize = 4096;
 
@@ -93,8 +110,9 @@ impl Buffer {
     /// `None` if the buffer is full. The string may have been cut short, here or in a buffer that it
     /// was copied from, and would then name another file.
     pub fn as_c_str(&self) -> Option<&CStr> {
-        let whole = CStr::from_bytes_until_nul(&self.bytes).ok();
-        whole.filter(|_| self.length < CAPACITY - 1)
+        // SAFETY: `push` never writes the last byte, so the string is terminated.
+        let whole = unsafe { CStr::from_ptr(self.bytes.as_ptr().cast()) };
+        (self.length < CAPACITY - 1).then_some(whole)
     }
 }
 
@@ -106,6 +124,16 @@ pub(super) fn find_last(text: &[u8], needle: &[u8]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_number_prints_as_core_prints_it() {
+        extern crate std;
+        use std::string::ToString;
+
+        for number in (-1100..1100).chain([i64::MIN, i64::MAX]) {
+            assert_eq!(Decimal(number).to_string(), number.to_string());
+        }
+    }
 
     #[test]
     fn a_pattern_takes_its_numbers_in_order() {

@@ -79,6 +79,17 @@ impl Handle {
     }
 }
 
+/// Whether the system's loader could load the library of this name. It does not do so.
+pub(in crate::load) fn loader_finds(name: &CStr) -> bool {
+    // SAFETY: the string is terminated, and `RTLD_NOLOAD` runs no code. With that flag glibc still
+    // searches, and sets an error only if there is no such file.
+    unsafe {
+        libc::dlerror();
+        !libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).is_null()
+            || libc::dlerror().is_null()
+    }
+}
+
 /// Clears the loader's error after a failure, or a neighbour's next `dlerror` would report ours.
 fn checked(result: *mut c_void) -> Option<NonNull<c_void>> {
     if result.is_null() {

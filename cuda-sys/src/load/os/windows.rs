@@ -162,6 +162,11 @@ impl Handle {
     }
 }
 
+/// Whether the system's loader is known to find this name, which Windows tells only by loading it.
+pub(in crate::load) fn loader_finds(_: &CStr) -> bool {
+    false
+}
+
 /// The path of the executable or DLL that holds this crate.
 pub(in crate::load) fn own_module_path(path: &mut Buffer) {
     let flags =

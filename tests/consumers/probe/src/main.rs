@@ -26,6 +26,10 @@ fn main() {
             }),
             "neighbour" => neighbour(text(next())),
             "rename" => fs::rename(next(), next()).unwrap(),
+            "mapped" => {
+                let (maps, name) = (fs::read_to_string("/proc/self/maps").unwrap(), next());
+                println!("mapped: {}", maps.contains(&name));
+            }
             "init" => println!("{:?}", driver::init()),
             "devices" => println!("{:?}", runtime::get_device_count()),
             "version" => println!("{:?}", runtime::runtime_get_version()),
