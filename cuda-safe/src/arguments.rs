@@ -137,16 +137,25 @@ fn refuse(mistake: Mistake, found: usize, bound: usize, entry: &'static Symbol) 
 }
 
 /// The length that the slices which are present have in common, as C's type for it.
-#[inline]
+// Inlined, the checks of a single slice and of fixed lengths leave no code.
+#[inline(always)]
 pub(crate) fn length<N: TryFrom<usize>>(
     lengths: &[Option<usize>],
     entry: &'static Symbol,
 ) -> Result<N> {
-    let mut present = lengths.iter().flatten();
-    let length = present.next().copied().unwrap_or(0);
-    if let Some(&other) = present.find(|other| **other != length) {
-        return Err(refuse(Mistake::UnequalLengths, other, length, entry));
-    }
+    let length = match *lengths {
+        // Without the loop, the usual cases are settled when compiling even in a build for size.
+        [Some(only)] => only,
+        [Some(first), Some(second)] if first == second => first,
+        _ => {
+            let mut present = lengths.iter().flatten();
+            let first = present.next().copied().unwrap_or(0);
+            if let Some(&other) = present.find(|other| **other != first) {
+                return Err(refuse(Mistake::UnequalLengths, other, first, entry));
+            }
+            first
+        }
+    };
     N::try_from(length).map_err(|_| refuse(Mistake::TooLong, length, 8 * size_of::<N>(), entry))
 }
 
@@ -177,4 +186,31 @@ pub(crate) unsafe fn returned_str<'a>(text: *const c_char) -> &'a CStr {
     }
     // SAFETY: it is not null, so the caller vouches for it.
     unsafe { CStr::from_ptr(text) }
+}
+
+#[cfg(all(test, feature = "driver", feature = "alloc"))]
+mod tests {
+    use alloc::string::ToString;
+
+    use cuda_sys::driver::symbols::cuInit;
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_gives_its_numbers() {
+        let ends_with = |error: Error, end| assert!(error.to_string().ends_with(end), "{error}");
+        let unequal = length::<u32>(&[Some(3), None, Some(3), Some(5)], &cuInit).unwrap_err();
+        ends_with(
+            unequal,
+            "differ in length: one has length 5, and an earlier one 3",
+        );
+        let long = length::<u8>(&[Some(256)], &cuInit).unwrap_err();
+        ends_with(
+            long,
+            "its length is 256, and the parameter's width in bits is 8",
+        );
+        let short = check_room(9, 4, &cuInit).unwrap_err();
+        ends_with(short, "its length is 4, and the output needs 9");
+        assert_eq!(length(&[None, Some(2), Some(2)], &cuInit), Ok(2_u32));
+    }
 }

@@ -1,4 +1,5 @@
-//! The failure path that all wrappers share: classify the status, drain the latch, note a fault.
+//! The failure path that all wrappers share: find the reason, classify the status, drain the latch,
+//! note a fault.
 
 use core::num::NonZeroU16;
 
@@ -107,6 +108,12 @@ pub(crate) fn handle(code: i32, origin: Origin, drain: bool) -> Error {
         Origin::Ours(entry) => (entry.library(), EntryId::of(entry)),
         Origin::Foreign(library) => (library, None),
     };
+    // This comes first, since the calls that classify the code may write to the log too.
+    let reason = match origin {
+        #[cfg(feature = "driver")]
+        Origin::Ours(entry) => crate::log::reason(entry, code),
+        _ => Ticket::NONE,
+    };
     let (class, fault) = classify(library, code);
     let kind = match code {
         MISSING_LIBRARY => Kind::MissingLibrary,
@@ -139,7 +146,7 @@ pub(crate) fn handle(code: i32, origin: Origin, drain: bool) -> Error {
             kind,
         },
     };
-    let error = Error(cause, Ticket::NONE);
+    let error = Error(cause, reason);
     if class == Class::Sticky {
         fault::record(error);
     }

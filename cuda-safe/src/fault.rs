@@ -2,6 +2,7 @@
 
 use core::{
     cell::UnsafeCell,
+    mem::MaybeUninit,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
@@ -9,13 +10,13 @@ use crate::Error;
 
 /// Threads that fail at once each write a slot of their own, and the first to finish wins. So none
 /// waits for another, and each finds the first fault in place when its own call returns.
-struct Slots([UnsafeCell<Option<Error>>; 32]);
+struct Slots([UnsafeCell<MaybeUninit<Error>>; 32]);
 
 // SAFETY: a slot is written only by the thread that drew its ticket, and read only once `FIRST`
 // names it, which happens after that write.
 unsafe impl Sync for Slots {}
 
-static SLOTS: Slots = Slots([const { UnsafeCell::new(None) }; 32]);
+static SLOTS: Slots = Slots([const { UnsafeCell::new(MaybeUninit::uninit()) }; 32]);
 static TICKETS: AtomicUsize = AtomicUsize::new(0);
 static FIRST: AtomicUsize = AtomicUsize::new(NONE);
 const NONE: usize = usize::MAX;
@@ -27,7 +28,7 @@ const NONE: usize = usize::MAX;
 pub fn first_fault() -> Option<Error> {
     let slot = SLOTS.0.get(FIRST.load(Ordering::Acquire))?;
     // SAFETY: `FIRST` names the slot, so its one write has happened.
-    unsafe { *slot.get() }
+    Some(unsafe { (*slot.get()).assume_init() })
 }
 
 pub(crate) fn record(error: Error) {
@@ -37,7 +38,7 @@ pub(crate) fn record(error: Error) {
     let ticket = TICKETS.fetch_add(1, Ordering::Relaxed);
     if let Some(slot) = SLOTS.0.get(ticket) {
         // SAFETY: no other thread has this ticket, and `FIRST` does not name the slot yet.
-        unsafe { *slot.get() = Some(error) };
+        unsafe { *slot.get() = MaybeUninit::new(error) };
         error.1.pin();
         let _ = FIRST.compare_exchange(NONE, ticket, Ordering::AcqRel, Ordering::Acquire);
     }

@@ -66,7 +66,10 @@ mod generated;
 mod hook;
 #[cfg(feature = "driver")]
 mod liveness;
+#[cfg(feature = "driver")]
+mod log;
 mod message;
+mod names;
 #[cfg(all(feature = "alloc", feature = "driver"))]
 pub mod owned;
 mod pointer;

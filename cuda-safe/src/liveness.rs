@@ -2,8 +2,15 @@
 //!
 //! The probe is `cuCtxGetLimit`, which returns a fault's code without synchronising and leaves a
 //! stream capture intact. The failure path uses it, so it makes raw calls, which cannot recurse.
+//!
+//! A reset removes a dead context, and then only an attempt to create the next one returns the fault.
+//! On a healthy device that attempt takes a third of a second, so it is made only with cause.
 
-use core::{ffi::c_int, ptr};
+use core::{
+    ffi::c_int,
+    ptr,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use cuda_sys::{
     Library, Symbol,
@@ -12,8 +19,9 @@ use cuda_sys::{
 
 use crate::{
     Class, Error, Kind, Result,
-    failure::{self, Verdict},
+    failure::{self, Origin, Verdict},
     generated::statuses,
+    log,
 };
 
 /// What the probe found. A status comes with the function that returned it.
@@ -31,8 +39,12 @@ pub(crate) enum Liveness {
 /// Checks that no device of this process has faulted, for example in a server's health endpoint.
 ///
 /// It looks at the thread's current context and at every active primary context, so any thread may
-/// call it. It waits for no work, creates no context, and is safe during a stream capture. The
-/// driver may take half a second to notice a fault.
+/// call it. It waits for no work, and is safe during a stream capture. The driver may take half a
+/// second to notice a fault.
+///
+/// It also finds a fault that other code has hidden with a reset, if the driver's log still has it or
+/// an earlier call saw the device in use. In that second case it has to create the device's primary
+/// context for a moment, once. It creates no other.
 ///
 /// # Errors
 ///
@@ -44,7 +56,21 @@ pub fn check_alive() -> Result<()> {
     if let Some(fault) = crate::first_fault() {
         return Err(fault);
     }
-    match probe() {
+    let mut liveness = probe();
+    if matches!(liveness, Liveness::Alive | Liveness::NoContext) {
+        if let Some(code) = log::fault() {
+            return Err(failure::handle(
+                code,
+                Origin::Foreign(Library::Driver),
+                false,
+            ));
+        }
+    }
+    // Without any context the answer is a failure already.
+    if matches!(liveness, Liveness::Alive) {
+        liveness = judge(probe_abandoned().map(|()| true));
+    }
+    match liveness {
         Liveness::Alive => Ok(()),
         Liveness::NoContext => Err(Error::refused(
             Kind::NoContext,
@@ -58,7 +84,11 @@ pub fn check_alive() -> Result<()> {
 }
 
 pub(crate) fn probe() -> Liveness {
-    match probe_all() {
+    judge(probe_all())
+}
+
+fn judge(any_context: Probed<bool>) -> Liveness {
+    match any_context {
         Ok(true) => Liveness::Alive,
         Ok(false) => Liveness::NoContext,
         Err((code, entry)) => match statuses::verdict(Library::Driver, code) {
@@ -106,21 +136,74 @@ fn probe_current() -> Probed<bool> {
     }
 }
 
+/// By ordinal, the devices that had a primary context when they were last probed.
+static WAS_ACTIVE: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
+
+/// The state of a device's primary context.
+struct Primary {
+    device: sys::CUdevice,
+    is_active: bool,
+}
+
+impl Primary {
+    fn of(ordinal: c_int) -> Probed<Self> {
+        let (mut device, mut active) = (0, 0);
+        // SAFETY: it writes one value to a live local.
+        let status = unsafe { sys::cuDeviceGet(&mut device, ordinal) };
+        check(status, &symbols::cuDeviceGet)?;
+        // SAFETY: it writes one value each to a live temporary and a live local.
+        let status = unsafe { sys::cuDevicePrimaryCtxGetState(device, &mut 0, &mut active) };
+        check(status, &symbols::cuDevicePrimaryCtxGetState)?;
+        let is_active = active != 0;
+        Ok(Self { device, is_active })
+    }
+}
+
+/// Asks each device that has lost its primary context for a new one, which a dead device refuses.
+fn probe_abandoned() -> Probed<()> {
+    for (ordinal, was_active) in (0..).zip(&WAS_ACTIVE) {
+        if !was_active.load(Ordering::Relaxed) {
+            continue;
+        }
+        let Primary {
+            device,
+            is_active: false,
+        } = Primary::of(ordinal)?
+        else {
+            continue;
+        };
+        // SAFETY: it writes one value to a live temporary.
+        match unsafe { sys::cuDevicePrimaryCtxRetain(&mut ptr::null_mut(), device) } {
+            // The driver reports a fault before it needs any memory.
+            sys::CUDA_ERROR_OUT_OF_MEMORY => {}
+            status => {
+                check(status, &symbols::cuDevicePrimaryCtxRetain)?;
+                // SAFETY: it undoes the retain above.
+                let status = unsafe { sys::cuDevicePrimaryCtxRelease(device) };
+                check(status, &symbols::cuDevicePrimaryCtxRelease)?;
+            }
+        }
+        was_active.store(false, Ordering::Relaxed);
+    }
+    Ok(())
+}
+
 /// Probes a device's primary context unless it is `probed`, and returns whether it is active.
 fn probe_primary(ordinal: c_int, probed: sys::CUcontext) -> Probed<bool> {
-    let (mut device, mut active, mut context) = (0, 0, ptr::null_mut());
+    let Primary {
+        device,
+        is_active: true,
+    } = Primary::of(ordinal)?
+    else {
+        return Ok(false);
+    };
+    if let Some(was_active) = WAS_ACTIVE.get(ordinal as usize) {
+        was_active.store(true, Ordering::Relaxed);
+    }
+    let mut context = ptr::null_mut();
     // SAFETY: the pointers are to live locals. The context is used only while it is retained, and
     // only this function's own push and retain are undone.
     unsafe {
-        check(
-            sys::cuDeviceGet(&mut device, ordinal),
-            &symbols::cuDeviceGet,
-        )?;
-        let status = sys::cuDevicePrimaryCtxGetState(device, &mut 0, &mut active);
-        check(status, &symbols::cuDevicePrimaryCtxGetState)?;
-        if active == 0 {
-            return Ok(false);
-        }
         let status = sys::cuDevicePrimaryCtxRetain(&mut context, device);
         check(status, &symbols::cuDevicePrimaryCtxRetain)?;
         let mut result = Ok(());

@@ -9,6 +9,7 @@ use crate::{
     detail::Text,
     error::{Cause, Mistake},
     generated::statuses,
+    names,
 };
 
 impl Error {
@@ -32,8 +33,9 @@ struct Code(Library, i32);
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(library, code) = *self;
-        let name = statuses::name(library, code).unwrap_or("an unknown code");
-        write!(f, "{name} ({code})")
+        let buffer = &mut [0; names::LONGEST];
+        let name = names::name(library, code, buffer).unwrap_or("an unknown code");
+        write!(f, "{name} ({})", load::Decimal(code.into()))
     }
 }
 
@@ -83,7 +85,8 @@ fn write_status(
         write!(f, ", caused by {}", Code(Library::Driver, fault))?;
     }
     // The runtime calls a missing driver "insufficient", and does not say where it looked.
-    if let (Some(search), Class::Unavailable) = (load::missing_need(library), error.class()) {
+    let driver = load::driver_of(library).filter(|_| error.class() == Class::Unavailable);
+    if let Some(search) = driver.filter(|search| search.loaded().is_none()) {
         return write!(f, ": {search}");
     }
     let advice = cfg!(feature = "advice").then(|| statuses::advice(library, number));
@@ -93,9 +96,11 @@ fn write_status(
         detail.clear();
     }
     match (advice.flatten(), error.class()) {
-        (Some(advice), Class::Sticky) => write!(f, "{advice}; {}", class_advice(Class::Sticky)),
-        (advice, class) => f.write_str(advice.unwrap_or(class_advice(class))),
+        (Some(advice), Class::Sticky) => write!(f, "{advice}; {}", class_advice(Class::Sticky))?,
+        (advice, class) => f.write_str(advice.unwrap_or(class_advice(class)))?,
     }
+    // A machine can have several drivers, and the one that was loaded may be the cause.
+    driver.map_or(Ok(()), |driver| write!(f, "; {driver}"))
 }
 
 impl fmt::Display for Error {

@@ -173,7 +173,10 @@ pub fn resolve(library: Library, symbol: &CStr) -> Resolution {
         .find_map(|find| find(known.name(), per_thread));
     address.and_then(NonNull::new).map_or_else(
         || {
-            cuda.not_modelled(known.name());
+            // `cuda-safe` looks for the driver's log after every failure, and does without it.
+            if known.name() != "cuLogsDumpToMemory" {
+                cuda.not_modelled(known.name());
+            }
             Resolution::Missing(Missing::Symbol)
         },
         Resolution::Found,

@@ -6,6 +6,8 @@
 )]
 
 mod absent;
+#[cfg(target_os = "linux")]
+mod fake_log;
 mod faults;
 mod foreign;
 #[cfg(unix)]
@@ -13,6 +15,8 @@ mod hook;
 mod kernels;
 mod latch;
 mod liveness;
+#[cfg(target_os = "linux")]
+mod reasons;
 
 use cuda_safe::{Class, Error, Result};
 use cuda_tests::{Scenario, scenarios};
@@ -53,12 +57,15 @@ fn main() -> std::process::ExitCode {
             liveness::asking_creates_no_context,
             liveness::a_reset_of_a_healthy_device_is_not_taken_for_a_fault,
             liveness::asking_leaves_a_global_capture_intact,
+            liveness::a_healthy_device_that_lost_its_context_is_left_without_one,
             absent::a_newer_function_fails_alone_and_names_its_release;
         mock:
             faults::an_unsettled_code_is_recoverable_on_a_live_device,
             faults::an_unsettled_code_is_sticky_on_a_dead_device,
             faults::an_unknown_code_keeps_its_number,
             liveness::a_fault_on_another_device_is_found,
+            liveness::a_reset_hides_no_fault_beside_a_live_device,
+            liveness::the_runtimes_reset_hides_no_fault_beside_a_live_device,
             absent::without_a_driver_calls_are_unavailable,
             absent::without_a_device_calls_are_unavailable,
             absent::a_device_that_is_taken_leaves_the_others_usable;
@@ -89,6 +96,24 @@ fn main() -> std::process::ExitCode {
             hook::the_default_shows_a_fault_once_and_not_its_echoes,
             hook::the_default_is_silent_at_shutdown,
             hook::a_replacement_gets_the_error_instead,
+        ]
+        .map(Scenario::unsanitized),
+    );
+    #[cfg(target_os = "linux")]
+    all.extend(
+        scenarios![
+            host:
+                reasons::the_lines_before_the_status_are_the_reason,
+                reasons::the_lines_of_an_earlier_call_are_not,
+                reasons::the_lines_of_another_thread_are_not,
+                reasons::no_text_in_the_log_breaks_an_error,
+                reasons::a_forked_child_leaves_the_log_alone,
+                reasons::the_first_fault_keeps_its_reason,
+                reasons::a_fault_in_the_log_fails_the_health_check;
+            mock: reasons::a_driver_without_a_log_gets_no_further_call;
+            gpu:
+                reasons::the_real_driver_gives_its_reasons,
+                reasons::real_threads_each_get_their_own_reason;
         ]
         .map(Scenario::unsanitized),
     );
