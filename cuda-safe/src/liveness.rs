@@ -9,7 +9,7 @@
 use core::{
     ffi::c_int,
     ptr,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use cuda_sys::{
@@ -43,8 +43,8 @@ pub(crate) enum Liveness {
 /// second to notice a fault.
 ///
 /// It also finds a fault that other code has hidden with a reset, if the driver's log still has it or
-/// an earlier call saw the device in use. In that second case it has to create the device's primary
-/// context for a moment, once. It creates no other.
+/// the device is known to have been in use. In that second case it has to create a context on the
+/// device for a moment, once. It creates no other.
 ///
 /// # Errors
 ///
@@ -136,70 +136,76 @@ fn probe_current() -> Probed<bool> {
     }
 }
 
-/// By ordinal, the devices that had a primary context when they were last probed.
-static WAS_ACTIVE: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
+/// The devices that are known to have had a context, as a bit for each handle.
+static USED: AtomicU64 = AtomicU64::new(0);
+/// Those of them that have not been found healthy since they lost it.
+static WATCHED: AtomicU64 = AtomicU64::new(0);
 
-/// The state of a device's primary context.
-struct Primary {
-    device: sys::CUdevice,
-    is_active: bool,
+fn bit(device: sys::CUdevice) -> u64 {
+    1_u64.checked_shl(device as u32).unwrap_or(0)
 }
 
-impl Primary {
-    fn of(ordinal: c_int) -> Probed<Self> {
-        let (mut device, mut active) = (0, 0);
-        // SAFETY: it writes one value to a live local.
-        let status = unsafe { sys::cuDeviceGet(&mut device, ordinal) };
-        check(status, &symbols::cuDeviceGet)?;
-        // SAFETY: it writes one value each to a live temporary and a live local.
-        let status = unsafe { sys::cuDevicePrimaryCtxGetState(device, &mut 0, &mut active) };
-        check(status, &symbols::cuDevicePrimaryCtxGetState)?;
-        let is_active = active != 0;
-        Ok(Self { device, is_active })
-    }
+fn has_primary_context(device: sys::CUdevice) -> Probed<bool> {
+    let mut active = 0;
+    // SAFETY: it writes one value each to a live temporary and a live local.
+    let status = unsafe { sys::cuDevicePrimaryCtxGetState(device, &mut 0, &mut active) };
+    check(status, &symbols::cuDevicePrimaryCtxGetState).map(|()| active != 0)
 }
 
-/// Asks each device that has lost its primary context for a new one, which a dead device refuses.
+/// Asks each device that has lost its primary context for another context, which a dead device refuses.
 fn probe_abandoned() -> Probed<()> {
-    for (ordinal, was_active) in (0..).zip(&WAS_ACTIVE) {
-        if !was_active.load(Ordering::Relaxed) {
+    let (mut current, mut device) = (ptr::null_mut(), 0);
+    // A context that was reset stays current, and still tells its device.
+    // SAFETY: each call writes one value to a live local.
+    let has_device = unsafe {
+        sys::cuCtxGetCurrent(&mut current).0 == 0
+            && !current.is_null()
+            && sys::cuCtxGetDevice(&mut device).0 == 0
+    };
+    if has_device && USED.load(Relaxed) & bit(device) == 0 && !probe_current()? {
+        watch(device);
+    }
+
+    let watched = WATCHED.load(Relaxed);
+    for device in 0..(u64::BITS - watched.leading_zeros()) as sys::CUdevice {
+        if watched & bit(device) == 0 || has_primary_context(device)? {
             continue;
         }
-        let Primary {
-            device,
-            is_active: false,
-        } = Primary::of(ordinal)?
-        else {
-            continue;
-        };
-        // SAFETY: it writes one value to a live temporary.
-        match unsafe { sys::cuDevicePrimaryCtxRetain(&mut ptr::null_mut(), device) } {
+        // A primary context would stay, since a reset leaves other code's retains in place.
+        let mut context = ptr::null_mut();
+        // SAFETY: it writes one value to a live local, and takes null for no parameters.
+        match unsafe { sys::cuCtxCreate(&mut context, ptr::null_mut(), 0, device) } {
             // The driver reports a fault before it needs any memory.
             sys::CUDA_ERROR_OUT_OF_MEMORY => {}
             status => {
-                check(status, &symbols::cuDevicePrimaryCtxRetain)?;
-                // SAFETY: it undoes the retain above.
-                let status = unsafe { sys::cuDevicePrimaryCtxRelease(device) };
-                check(status, &symbols::cuDevicePrimaryCtxRelease)?;
+                check(status, &symbols::cuCtxCreate)?;
+                // SAFETY: nothing else knows the context. This also takes it off the thread's stack.
+                check(
+                    unsafe { sys::cuCtxDestroy(context) },
+                    &symbols::cuCtxDestroy,
+                )?;
             }
         }
-        was_active.store(false, Ordering::Relaxed);
+        WATCHED.fetch_and(!bit(device), Relaxed);
     }
     Ok(())
 }
 
+fn watch(device: sys::CUdevice) {
+    WATCHED.fetch_or(bit(device), Relaxed);
+    USED.fetch_or(bit(device), Relaxed);
+}
+
 /// Probes a device's primary context unless it is `probed`, and returns whether it is active.
 fn probe_primary(ordinal: c_int, probed: sys::CUcontext) -> Probed<bool> {
-    let Primary {
-        device,
-        is_active: true,
-    } = Primary::of(ordinal)?
-    else {
+    let mut device = 0;
+    // SAFETY: it writes one value to a live local.
+    let status = unsafe { sys::cuDeviceGet(&mut device, ordinal) };
+    check(status, &symbols::cuDeviceGet)?;
+    if !has_primary_context(device)? {
         return Ok(false);
-    };
-    if let Some(was_active) = WAS_ACTIVE.get(ordinal as usize) {
-        was_active.store(true, Ordering::Relaxed);
     }
+    watch(device);
     let mut context = ptr::null_mut();
     // SAFETY: the pointers are to live locals. The context is used only while it is retained, and
     // only this function's own push and retain are undone.

@@ -95,7 +95,7 @@ pub(crate) fn fault() -> Option<i32> {
     static CLEAN_UNTIL: AtomicU32 = AtomicU32::new(0);
 
     let mut position = CLEAN_UNTIL.load(Ordering::Relaxed);
-    let mut buffer = [MaybeUninit::uninit(); WHOLE_LOG];
+    let mut buffer = [const { MaybeUninit::uninit() }; WHOLE_LOG];
     for (code, function) in read(&mut position, &mut buffer).filter_map(|line| line.returned()) {
         let is_fatal = statuses::verdict(Library::Driver, code) == Some(Verdict::Is(Class::Sticky));
         // The polls of an EGL stream report an ordinary timeout with a fatal code.

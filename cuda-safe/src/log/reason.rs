@@ -43,7 +43,7 @@ pub(crate) fn reason(entry: &Symbol, code: i32) -> Ticket {
     let thread = system::thread();
     let read_until = &READ_UNTIL[(thread % READ_UNTIL.len() as u64) as usize];
     let mut position = read_until.load(Ordering::Relaxed);
-    let mut buffer = [MaybeUninit::uninit(); ROOM];
+    let mut buffer = [const { MaybeUninit::uninit() }; ROOM];
     let lines = read(&mut position, &mut buffer);
     read_until.store(position, Ordering::Relaxed);
     let now = system::now();

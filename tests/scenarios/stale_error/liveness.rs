@@ -113,12 +113,31 @@ pub fn a_reset_hides_no_fault_beside_a_live_device() {
     );
 }
 
+/// No earlier check has seen the device. The thread's stale context names it.
+pub fn a_first_check_finds_the_fault_behind_its_threads_reset() {
+    runtime::set_device(1).unwrap();
+    fault_unseen();
+    assert_eq!(unsafe { cuda_sys::driver::cuDevicePrimaryCtxReset(0) }.0, 0);
+    fails(check_alive(), Class::Sticky, 719);
+}
+
+pub fn a_stale_context_has_a_healthy_device_asked_only_once() {
+    (runtime::set_device(1).and_then(|()| runtime::set_device(0))).unwrap();
+    assert_eq!(unsafe { cudaDeviceReset() }.0, 0);
+    let creates = || {
+        let (answer, calls) = cuda_mock::record(check_alive);
+        answer.unwrap();
+        calls.iter().filter(|it| **it == "cuCtxCreate").count()
+    };
+    assert_eq!([creates(), creates(), creates()], [1, 0, 0]);
+}
+
 pub fn the_runtimes_reset_hides_no_fault_beside_a_live_device() {
     hide_a_fault_beside_a_live_device(|| unsafe { cudaDeviceReset() }.0);
     assert!(check_alive().is_err() && from_a_thread_without_a_context().is_err());
 }
 
-/// The check has to create the context to learn that the device is well. That must ruin no capture.
+/// The check has to create a context to learn that the device is well. That must ruin no capture.
 pub fn a_healthy_device_that_lost_its_context_is_left_without_one() {
     use cuda_sys::driver::{self as raw, CU_STREAM_CAPTURE_MODE_GLOBAL};
 
@@ -141,10 +160,6 @@ pub fn a_healthy_device_that_lost_its_context_is_left_without_one() {
         assert_eq!(raw::cuDevicePrimaryCtxGetState(0, &mut 0, &mut active).0, 0);
     }
     assert_eq!((active, driver::ctx_get_current()), (0, Ok(context)));
-    if cuda_tests::on_mock() {
-        let (_, calls) = cuda_mock::record(check_alive);
-        assert!(!format!("{calls:?}").contains("Retain"), "{calls:?}");
-    }
 }
 
 #[cfg(unix)]

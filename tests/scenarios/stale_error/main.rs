@@ -65,6 +65,8 @@ fn main() -> std::process::ExitCode {
             faults::an_unknown_code_keeps_its_number,
             liveness::a_fault_on_another_device_is_found,
             liveness::a_reset_hides_no_fault_beside_a_live_device,
+            liveness::a_first_check_finds_the_fault_behind_its_threads_reset,
+            liveness::a_stale_context_has_a_healthy_device_asked_only_once,
             liveness::the_runtimes_reset_hides_no_fault_beside_a_live_device,
             absent::without_a_driver_calls_are_unavailable,
             absent::without_a_device_calls_are_unavailable,

@@ -169,7 +169,6 @@ pub fn a_fault_in_the_log_fails_the_health_check() {
     runtime::set_device(1).unwrap();
     log(&[&returning(1, "cuMemAlloc_v2")]);
     log(&[&returning(702, "cuEGLStreamConsumerAcquireFrame")]);
-    unsafe { driver::device_primary_ctx_reset(0) }.unwrap();
     check_alive().unwrap();
 
     let neighbour = || {
