@@ -24,7 +24,7 @@ pub const COMMAND: Command = Command {
 Usage: cargo xtask abi [--target TRIPLE] [--libraries DIR --release X] [--verbose]
 
   --target TRIPLE  Another target than this host. Nothing is run, so it needs only a GCC or Clang
-                   for it, which CC_<triple> and CFLAGS_<triple> can choose.
+                   for it, which CC_<triple> and CFLAGS_<triple> can choose. Windows takes `clang`.
   --libraries DIR  Checks only the exports, of the libraries installed anywhere under DIR.
   --release X      The pinned release that those came with, such as 13.0.
   --verbose        Lists each difference that a rule allows, and each unconfirmed symbol.",

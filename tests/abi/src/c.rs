@@ -3,13 +3,14 @@
 //! C cannot describe a type, but it can say whether a guess is right. So the generator's model
 //! supplies names and guesses, and the compiler confirms each guess and measures every number.
 
-use std::{collections::BTreeSet, fs, path::Path, process::Command};
+use std::{collections::BTreeSet, env, fs, path::Path, process::Command};
 
 use anyhow::{Context, Result};
 use codegen::{
     model::{Api, Definition, Type, Value},
     plan::Plan,
     release::Toolkit,
+    target::Target,
 };
 
 use crate::{
@@ -90,7 +91,11 @@ fn stand_in_headers(setting: &Setting<'_>) -> Result<String> {
 }
 
 fn compiler(setting: &Setting<'_>, plan: &Plan, toolkit: &Toolkit) -> Result<Command> {
-    let compiler = cc::Build::new()
+    let mut build = cc::Build::new();
+    if setting.target == Target::Windows && !cfg!(windows) {
+        stand_in_for_msvc(&mut build, setting);
+    }
+    let compiler = build
         .cargo_metadata(false)
         .cargo_warnings(false)
         .out_dir(setting.scratch)
@@ -109,6 +114,23 @@ fn compiler(setting: &Setting<'_>, plan: &Plan, toolkit: &Toolkit) -> Result<Com
         false => ["-xc", "-std=gnu11"],
     });
     Ok(command)
+}
+
+/// Off Windows there is neither Microsoft's compiler nor its C runtime. Clang has the same ABI. A
+/// compiler or headers that the environment names come first.
+fn stand_in_for_msvc(build: &mut cc::Build, setting: &Setting<'_>) {
+    let triple = setting.target.triple();
+    let variables = [triple.to_owned(), triple.replace('-', "_")];
+    if !variables
+        .iter()
+        .any(|it| env::var_os(format!("CC_{it}")).is_some())
+    {
+        build.compiler("clang");
+    }
+    build.flag("-ffreestanding");
+    for folder in ["headers/libc", "tests/abi/witness/libc"] {
+        build.flag("-idirafter").flag(setting.root.join(folder));
+    }
 }
 
 /// What to ask about an item, as C expressions.

@@ -101,7 +101,8 @@ impl<'a> Proof<'a> {
         let setting = &self.setting;
         let ask = |plan| {
             let api = setting.api(plan, toolkit.release)?;
-            Some((plan, api, move || c::facts(setting, plan, toolkit, api)))
+            let job = move || c::facts(setting, plan, toolkit, &setting.guesses(plan, api));
+            Some((plan, api, job))
         };
         thread::scope(|scope| {
             let jobs = setting.plans.iter().filter_map(ask);
@@ -177,6 +178,22 @@ impl Setting<'_> {
             true => &plan.history.bound[&self.target],
             false => api,
         })
+    }
+
+    /// Earlier releases are parsed only for x86-64 Linux. Where the target gives a constant of the
+    /// bound release another type, the guess is that it did so in the earlier one too.
+    fn guesses(&self, plan: &Plan, api: &Api) -> Api {
+        let (linux, target) = (plan.api(), &plan.history.bound[&self.target]);
+        let mut guesses = api.clone();
+        for (name, constant) in &mut guesses.constants {
+            if let (Some(linux), Some(target)) =
+                (linux.constants.get(name), target.constants.get(name))
+                && constant.ty == linux.ty
+            {
+                constant.ty = target.ty.clone();
+            }
+        }
+        guesses
     }
 }
 
