@@ -24,7 +24,7 @@ Usage: cargo xtask lint [STEP...]
 
   format    rustfmt, on the workspace and on the crates outside it under tests/
   clippy    Clippy on every target of the workspace
-  outside   Clippy on the crates outside the workspace
+  outside   Clippy on the crates outside the workspace, the code in the manual among them
   features  Clippy on cuda-sys and cuda-safe with each feature alone, and in the usual combinations
   docs      rustdoc",
     run,
