@@ -180,10 +180,8 @@ fn probe_abandoned() -> Probed<()> {
             status => {
                 check(status, &symbols::cuCtxCreate)?;
                 // SAFETY: nothing else knows the context. This also takes it off the thread's stack.
-                check(
-                    unsafe { sys::cuCtxDestroy(context) },
-                    &symbols::cuCtxDestroy,
-                )?;
+                let status = unsafe { sys::cuCtxDestroy(context) };
+                check(status, &symbols::cuCtxDestroy)?;
             }
         }
         WATCHED.fetch_and(!bit(device), Relaxed);
