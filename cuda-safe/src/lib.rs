@@ -35,6 +35,8 @@ mod capture_gate;
     any(feature = "nvrtc", feature = "nvjitlink", feature = "nvfatbin")
 ))]
 pub mod compile;
+mod detail;
+mod entry;
 mod error;
 #[allow(dead_code, reason = "which paths are used depends on the libraries")]
 mod failure;
@@ -66,7 +68,10 @@ mod generated;
 mod hook;
 #[cfg(feature = "driver")]
 mod liveness;
+#[cfg(feature = "driver")]
+mod log;
 mod message;
+mod names;
 #[cfg(all(feature = "alloc", feature = "driver"))]
 pub mod owned;
 mod pointer;

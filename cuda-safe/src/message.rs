@@ -6,8 +6,10 @@ use cuda_sys::{Library, load};
 
 use crate::{
     Class, Error, Kind,
-    error::{Cause, Mistake, Packed},
+    detail::Text,
+    error::{Cause, Mistake},
     generated::statuses,
+    names,
 };
 
 impl Error {
@@ -31,8 +33,9 @@ struct Code(Library, i32);
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(library, code) = *self;
-        let name = statuses::name(library, code).unwrap_or("an unknown code");
-        write!(f, "{name} ({code})")
+        let buffer = &mut [0; names::LONGEST];
+        let name = names::name(library, code, buffer).unwrap_or("an unknown code");
+        write!(f, "{name} ({})", load::Decimal(code.into()))
     }
 }
 
@@ -46,7 +49,13 @@ fn class_advice(class: Class) -> &'static str {
     }
 }
 
-fn write_status(error: &Error, code: Code, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+/// Takes the text out of `detail` if it has a better place for it than the end of the message.
+fn write_status(
+    error: &Error,
+    code: Code,
+    detail: &mut Text,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
     let Code(library, number) = code;
     let descriptor = library.descriptor();
     let title = descriptor.title;
@@ -83,14 +92,22 @@ fn write_status(error: &Error, code: Code, f: &mut fmt::Formatter<'_>) -> fmt::R
         write!(f, ", caused by {}", Code(Library::Driver, fault))?;
     }
     // The runtime calls a missing driver "insufficient", and does not say where it looked.
-    if let (Some(search), Class::Unavailable) = (load::missing_need(library), error.class()) {
+    let driver = load::driver_of(library).filter(|_| error.class() == Class::Unavailable);
+    if let Some(search) = driver.filter(|search| search.loaded().is_none()) {
         return write!(f, ": {search}");
     }
     let advice = cfg!(feature = "advice").then(|| statuses::advice(library, number));
-    match (advice.flatten(), error.class()) {
-        (Some(advice), Class::Sticky) => write!(f, ": {advice}; {}", class_advice(Class::Sticky)),
-        (advice, class) => write!(f, ": {}", advice.unwrap_or(class_advice(class))),
+    f.write_str(": ")?;
+    if !detail.is_empty() {
+        write!(f, "{detail}; ")?;
+        detail.clear();
     }
+    match (advice.flatten(), error.class()) {
+        (Some(advice), Class::Sticky) => write!(f, "{advice}; {}", class_advice(Class::Sticky))?,
+        (advice, class) => f.write_str(advice.unwrap_or(class_advice(class)))?,
+    }
+    // A machine can have several drivers, and the one that was loaded may be the cause.
+    driver.map_or(Ok(()), |driver| write!(f, "; {driver}"))
 }
 
 impl fmt::Display for Error {
@@ -99,25 +116,24 @@ impl fmt::Display for Error {
         if self.kind() == Kind::CannotSelectDevice {
             f.write_str("cannot select device: ")?;
         }
+        let name = self.entry_point().unwrap_or("a function");
         match self.0 {
-            Cause::Refused { .. } => f.write_str(reason),
-            Cause::Arguments {
-                entry: Packed(entry),
-                ..
-            } => write!(f, "{} was not called: {reason}", entry.name()),
-            Cause::Call { entry, code, .. } => {
-                write!(f, "{} failed", entry.name())?;
-                write_status(self, Code(entry.library(), code), f)
-            }
-            Cause::Foreign { library, code, .. } => {
-                write!(
-                    f,
-                    "another caller's {} call failed",
-                    library.descriptor().title
-                )?;
-                write_status(self, Code(library, code), f)
+            Cause::Refused { .. } => f.write_str(reason)?,
+            Cause::Arguments { .. } => write!(f, "{name} was not called: {reason}")?,
+            Cause::Call { .. } => write!(f, "{name} failed")?,
+            Cause::Foreign { library, .. } => {
+                let title = library.descriptor().title;
+                write!(f, "another caller's {title} call failed")?;
             }
         }
+        let mut detail = self.1.text();
+        if let (Some(library), Some(code)) = (self.library(), self.code()) {
+            write_status(self, Code(library, code), &mut detail, f)?;
+        }
+        if !detail.is_empty() {
+            write!(f, ": {detail}")?;
+        }
+        Ok(())
     }
 }
 
