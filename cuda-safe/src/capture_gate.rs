@@ -1,10 +1,11 @@
-//! Keeps calls that wait for a whole device apart from stream captures.
+//! What a wrapper calls before it waits for a whole device.
 
-use crate::Result;
+#[cfg(feature = "alloc")]
+pub(crate) use crate::owned::begin_device_wait;
 
-/// Held for as long as a call waits for a whole device.
-pub(crate) struct DeviceWait;
-
-pub(crate) fn begin_device_wait() -> Result<DeviceWait> {
-    Ok(DeviceWait)
+/// Without the owned layer this crate begins no capture, so there is none to wait for.
+#[cfg(not(feature = "alloc"))]
+#[inline]
+pub(crate) fn begin_device_wait() -> crate::Result<impl Sized> {
+    Ok(())
 }

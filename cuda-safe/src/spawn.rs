@@ -92,6 +92,13 @@ mod system {
             // SAFETY: nobody else knows the thread, so joining it cannot fail.
             unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
         }
+
+        /// Lets the thread end by itself.
+        #[cfg(all(feature = "std", feature = "driver"))]
+        pub(crate) fn detach(self) {
+            // SAFETY: nobody else knows the thread, so detaching it cannot fail.
+            unsafe { libc::pthread_detach(self.0) };
+        }
     }
 }
 
@@ -143,6 +150,13 @@ mod system {
                 WaitForSingleObject(self.0, INFINITE);
                 CloseHandle(self.0);
             }
+        }
+
+        /// Lets the thread end by itself.
+        #[cfg(all(feature = "std", feature = "driver"))]
+        pub(crate) fn detach(self) {
+            // SAFETY: the handle is ours, and closing it leaves the thread running.
+            unsafe { CloseHandle(self.0) };
         }
     }
 }

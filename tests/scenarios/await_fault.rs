@@ -3,11 +3,12 @@
 use std::task::Poll;
 
 use cuda_safe::{Error, Event, Graph, Module, Result, Stream, sys::driver as sys};
+use cuda_tests::owned::footprint::assert_helpers_end;
 use cuda_tests::{
     on_mock,
     owned::{
         Busy, Outcome, Rig,
-        awaiting::{Asleep, Gate, HELPERS, Task, assert_helpers_idle, block_on, make_quick},
+        awaiting::{Asleep, Gate, SEVERAL, Task, block_on, make_slow},
     },
 };
 
@@ -50,7 +51,7 @@ fn trap_and_fail_fast(rig: &Rig, stream: &Stream) -> Outcome {
     let (source, mut destination) = (used.zeros::<u32>(0)?, used.zeros::<u32>(0)?);
     let mut filled = used.zeros::<u32>(4)?;
     let graph = Graph::capture(rig.device, |stream| stream.fill(&mut filled, 1))?;
-    make_quick(&used)?;
+    make_slow(&used)?;
     used.record(&finished)?;
     block_on(&finished)?;
 
@@ -73,7 +74,7 @@ fn trap_and_fail_fast(rig: &Rig, stream: &Stream) -> Outcome {
     assert_trap(idle.synchronize());
     assert_trap(finished.synchronize());
     assert_trap(rig.device.synchronize());
-    assert_helpers_idle();
+    assert_helpers_end();
     Ok(())
 }
 
@@ -81,9 +82,9 @@ fn a_trap_wakes_the_first_future_of_a_stream(rig: &Rig) -> Outcome {
     trap_and_fail_fast(rig, &rig.stream()?)
 }
 
-fn a_trap_wakes_a_future_that_expected_a_short_wait(rig: &Rig) -> Outcome {
+fn a_trap_wakes_a_future_that_expected_a_long_wait(rig: &Rig) -> Outcome {
     let stream = rig.stream()?;
-    make_quick(&stream)?;
+    make_slow(&stream)?;
     trap_and_fail_fast(rig, &stream)
 }
 
@@ -99,21 +100,21 @@ fn a_trap_wakes_the_futures_of_every_other_stream_and_event(rig: &Rig) -> Outcom
             gates.push(Gate::on(other)?);
             other.record(event)?;
             futures.push(Asleep::new(event.completion()));
-            futures.extend([(); HELPERS].map(|()| Asleep::new(other.completion())));
+            futures.extend([(); SEVERAL].map(|()| Asleep::new(other.completion())));
         }
         Ok((gates, futures))
     })?;
     for future in futures {
         assert_trap(future.resume());
     }
-    assert_helpers_idle();
+    assert_helpers_end();
     Ok(())
 }
 
 fn a_future_of_another_device_goes_on_waiting(rig: &Rig) -> Outcome {
     let other = Stream::new(rig.other)?;
     let busy = Busy::on(&other)?;
-    let futures = [(); HELPERS].map(|()| Asleep::new(other.completion()));
+    let futures = [(); SEVERAL].map(|()| Asleep::new(other.completion()));
     trap(rig, &rig.stream()?, || Ok(()))?;
     drop(busy);
     Ok(futures.into_iter().try_for_each(Asleep::resume)?)
@@ -123,7 +124,7 @@ fn main() -> std::process::ExitCode {
     let scenarios = cuda_tests::owned_scenarios![
         anywhere unchecked:
             a_trap_wakes_the_first_future_of_a_stream,
-            a_trap_wakes_a_future_that_expected_a_short_wait,
+            a_trap_wakes_a_future_that_expected_a_long_wait,
             a_trap_wakes_the_futures_of_every_other_stream_and_event;
         mock unchecked:
             a_future_of_another_device_goes_on_waiting;

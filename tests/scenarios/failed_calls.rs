@@ -5,7 +5,7 @@ use cuda_mock::Failure;
 use cuda_safe::{Result, driver, sys::driver as sys};
 use cuda_tests::owned::{
     INJECTED, Rig,
-    awaiting::{Task, WAITS, eventually, quiet_helpers},
+    awaiting::{Task, WAITS, eventually},
     current_context, in_use, leaks,
     operations::{OPERATIONS, Operation},
     reports,
@@ -16,20 +16,26 @@ const RELEASES: &[&str] = &[
     "cuEventDestroy",
     "cuGraphDestroy",
     "cuGraphExecDestroy",
+    "cuMemAddressFree",
     "cuMemFree",
     "cuMemFreeAsync",
     "cuMemFreeHost",
     "cuMemHostUnregister",
     "cuMemPoolDestroy",
+    "cuMemRelease",
+    "cuMemUnmap",
     "cuModuleUnload",
     "cuStreamDestroy",
 ];
 
 /// Calls that are tried again when memory is short.
 const ALLOCATIONS: &[&str] = &[
+    "cuGraphInstantiateWithFlags",
+    "cuMemAddressReserve",
     "cuMemAlloc",
     "cuMemAllocFromPoolAsync",
     "cuMemAllocManaged",
+    "cuMemCreate",
     "cuMemHostAlloc",
     "cuMemHostRegister",
     "cuModuleLoadDataEx",
@@ -181,14 +187,12 @@ fn each_call_of_the_first_use_may_fail() {
 }
 
 /// The helper threads' calls count too, so the order of the calls varies from run to run.
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 fn each_call_of_each_future_may_fail_on_any_thread() {
     let (rig, task) = (Rig::new().unwrap(), Task::default());
     let mut failed_calls = Vec::new();
     for (name, wait) in WAITS {
         wait(&rig, &task).unwrap();
         for nth in 1.. {
-            quiet_helpers();
             rig.settle();
             let before = in_use();
             let failure = Failure::of_any_call(INJECTED)
@@ -196,7 +200,8 @@ fn each_call_of_each_future_may_fail_on_any_thread() {
                 .on_any_thread()
                 .arm();
             let result = wait(&rig, &task);
-            quiet_helpers();
+            // The watcher lets go of a wait just after it has answered.
+            std::thread::sleep(std::time::Duration::from_millis(3));
             let failed = failure.failed_call();
             drop(failure);
             restore_thread(std::ptr::null_mut()).unwrap();
@@ -242,8 +247,6 @@ fn main() -> std::process::ExitCode {
                 each_call_of_the_first_use_may_fail;
         ]
         .to_vec(),
-        // Only Linux shows when the helper threads have finished.
-        #[cfg(target_os = "linux")]
         cuda_tests::scenarios![mock: each_call_of_each_future_may_fail_on_any_thread].to_vec(),
     ];
     cuda_tests::run(&scenarios.concat())

@@ -10,11 +10,12 @@ use std::{
 };
 
 use cuda_safe::{DefaultStream, Kind, Result, Stream};
+use cuda_tests::owned::footprint::assert_helpers_end;
 use cuda_tests::{
     on_mock,
     owned::{
         Kernels, Outcome, Rig, assert_fails, assert_invalid,
-        awaiting::{Asleep, Task, WAITS, assert_helpers_idle, block_on},
+        awaiting::{Asleep, Task, WAITS, block_on},
         checked, current_context, leaks,
         operations::OPERATIONS,
         reports,
@@ -273,7 +274,7 @@ fn a_helper_without_memory_fails_the_future(rig: &Rig) -> Outcome {
     IS_THE_SCENARIO.set(true);
     let (stream, event) = (rig.stream()?, cuda_safe::Event::new(rig.device)?);
     block_on(&stream)?;
-    assert_helpers_idle();
+    assert_helpers_end();
     let busy = cuda_tests::owned::Busy::on(&stream)?;
     stream.record(&event)?;
     HELPERS_ARE_SHORT.store(true, Ordering::Relaxed);

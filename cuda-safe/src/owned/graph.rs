@@ -3,45 +3,49 @@
 use alloc::vec::Vec;
 use core::{fmt, mem};
 
-use super::{
-    Device, Ownership, Stream,
-    captures::Counted,
-    context::Cleanup,
-    handle::{Handle, non_null},
-    invalid,
-    lock::Spin,
-    or_report,
-    order::{
-        recording::{Kept, Recording},
-        submit::Accesses,
-    },
+use crate::owned::base::{Cleanup, Device, Handle, Ownership, capture_gate, invalid, or_report};
+use crate::owned::order::{
+    Access, Accesses, Cost, Kept, Place, Temporaries, Tracked, Uses, housekeeping, recording,
 };
-use crate::{
-    Result, driver,
-    fallible::Shared,
-    sys::driver::{self as sys, CUgraphExec},
-};
+use crate::owned::stream::Stream;
+use crate::sys::driver::{self as sys, CUgraphExec};
+use crate::{Result, driver};
 
 /// Recorded work that one call launches. It keeps alive the buffers and modules that it uses.
 pub struct Graph {
     executable: Handle<sys::CUgraphExec_st>,
     kept: Vec<Kept>,
-    /// How many of those are host buffers. They come first.
-    on_host: usize,
-    /// CUDA does not synchronise the use of one graph from several threads.
-    launching: Spin<()>,
+    /// Every launch writes this. That also keeps two threads from launching the graph at once,
+    /// which CUDA does not allow.
+    temporaries: Tracked<Temporaries>,
+}
+
+fn no_temporaries(device: Device) -> Result<Tracked<Temporaries>> {
+    Tracked::new(
+        device,
+        Place::Device,
+        Uses::default(),
+        Temporaries::default(),
+    )
 }
 
 impl Graph {
     /// Records the work that `record` queues on the stream it is given, without running it.
     ///
     /// That stream exists only for the capture, so the program's other streams and threads go on
-    /// as usual. Buffers can be allocated on it; they are real at once. Waiting for it, and copies
-    /// that involve plain slices, are errors: use a [`HostBuffer`](crate::HostBuffer).
+    /// as usual. Buffers can be allocated on it; they are real at once, and one that is dropped again
+    /// leaves its memory to later ones. Waiting for the stream, and copies that involve plain slices,
+    /// are errors: use a [`HostBuffer`](crate::HostBuffer).
+    ///
+    /// It is an error if `record` queues work on other streams and none on this one.
     pub fn capture(device: Device, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Self> {
         let capture = Capture::begin(device)?;
-        record(&capture.stream)?;
-        capture.instantiate()
+        let (result, has_strayed) = recording::noticing_strays(|| record(&capture.stream))?;
+        result?;
+        let graph = capture.instantiate(has_strayed);
+        // These could not be destroyed during the capture.
+        housekeeping::release_stalling(device, Cost::Synchronize, false);
+        graph
     }
 
     /// Wraps an executable graph that other code made.
@@ -52,13 +56,14 @@ impl Graph {
     /// during a launch. If it is owned, nothing else may destroy it. Launching it must be sound at
     /// any time: what its work uses is neither kept alive nor ordered.
     pub unsafe fn from_raw(device: Device, raw: CUgraphExec, ownership: Ownership) -> Result<Self> {
-        let raw = non_null(raw)?;
+        let executable = Handle::borrow(device, raw, driver::graph_exec_destroy)?;
+        let (kept, temporaries) = (Vec::new(), no_temporaries(device)?);
+        // SAFETY: the caller vouches for the handle, and a running graph may be destroyed.
+        unsafe { executable.set_ownership(ownership) };
         Ok(Self {
-            // SAFETY: the caller vouches for the handle, and a running graph may be destroyed.
-            executable: unsafe { Handle::new(device, raw, ownership, driver::graph_exec_destroy) },
-            kept: Vec::new(),
-            on_host: 0,
-            launching: Spin::new(()),
+            executable,
+            kept,
+            temporaries,
         })
     }
 
@@ -69,7 +74,10 @@ impl Graph {
 
     /// Gives up the handle. What the graph uses is never freed, since it may run at any time.
     pub fn into_raw(self) -> CUgraphExec {
-        mem::forget(self.kept);
+        self.kept.into_iter().for_each(mem::forget);
+        if !self.temporaries.value().is_empty() {
+            mem::forget(self.temporaries);
+        }
         self.executable.disown()
     }
 
@@ -83,124 +91,108 @@ impl Graph {
     /// It is an error while the host holds a guard on a [`HostBuffer`](crate::HostBuffer) that
     /// conflicts with the graph's use of it.
     pub fn launch(&self, stream: &Stream) -> Result<()> {
-        stream.refuse_recording(&"a graph cannot be launched inside a capture")?;
         if stream.device() != self.device() {
             return Err(invalid(&"the graph is on another device than the stream"));
         }
         let _current = self.device().enter()?;
-        let mut claims = Claims {
-            kept: &self.kept,
-            count: 0,
-        };
+        stream.refuse_capture(&"a graph cannot be launched inside a capture")?;
         let accesses = Accesses {
+            code: Access::new(self.temporaries.resource(), true),
+            listed: &[],
             kept: &self.kept,
-            ..Accesses::of(&[])
         };
-        stream.run(&accesses, |raw| {
-            // Not before now: `run` may have waited for a thread that needs either of these.
-            for kept in self.kept.iter().take(self.on_host) {
-                kept.claim_from_host()?;
-                claims.count += 1;
-            }
-            let _launching = self.launching.lock();
-            // SAFETY: the lock is held. The memory that the work uses is kept alive, ordered by
-            // `run` and claimed from the host. The kernels were vouched for when recorded.
-            unsafe { driver::graph_launch(self.as_raw(), raw) }
+        // SAFETY: the submission has the graph to itself. The memory that the work uses is kept
+        // alive, ordered and free of the host's guards. The kernels were vouched for when recorded.
+        stream.queue().submit(&accesses, || unsafe {
+            driver::graph_launch(self.as_raw(), stream.timeline().raw())
         })
-    }
-}
-
-/// Holds the host off the first `count` things that a graph keeps, until the launch is on record.
-struct Claims<'a> {
-    kept: &'a [Kept],
-    count: usize,
-}
-
-impl Drop for Claims<'_> {
-    fn drop(&mut self) {
-        let claimed = self.kept.iter().take(self.count);
-        claimed.for_each(Kept::return_to_host);
     }
 }
 
 /// A capture in progress. Dropping it ends the capture and discards the work.
 struct Capture {
     stream: Stream,
-    recording: Shared<Recording>,
-    ended: bool,
-    /// Last, so that the capture is over when this is dropped.
-    _counted: Counted,
+    temporaries: Tracked<Temporaries>,
+    /// It is gone once the capture has ended.
+    pass: Option<capture_gate::CapturePass>,
 }
 
 impl Capture {
     fn begin(device: Device) -> Result<Self> {
         let _current = device.enter()?;
-        let recording = Shared::new(Recording::new(Stream::new(device)?))?;
-        let stream = Stream::create(device, 0, Some(recording.clone()))?;
-        let counted = Counted::new();
+        let (stream, temporaries) = (Stream::for_capture(device)?, no_temporaries(device)?);
+        let pass = Some(capture_gate::begin_capture(false)?);
         // In the stricter modes CUDA would fail unrelated calls, on other threads too.
         let mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the stream is new and knows that it records, so none of its work counts as done.
-        unsafe { driver::stream_begin_capture(stream.as_raw(), mode) }?;
+        // SAFETY: the stream is new and knows that it records, and the pass keeps device waits off.
+        unsafe { driver::stream_begin_capture(stream.timeline().raw(), mode) }?;
         Ok(Self {
             stream,
-            recording,
-            ended: false,
-            _counted: counted,
+            temporaries,
+            pass,
         })
     }
 
+    /// Returns the captured graph and what it uses. The device must be current.
     fn end(&mut self) -> Result<(Handle<sys::CUgraph_st>, Vec<Kept>)> {
-        self.ended = true;
-        let (kept, branches) = self.recording.finish();
-        let origin = self.stream.timeline();
-        let joined = branches.iter().try_for_each(|branch| {
-            let branch = branch.timeline();
-            origin.follow(branch, branch.epoch()).map(drop)
-        });
+        let (_pass, origin) = (self.pass.take(), self.stream.timeline());
+        let (kept, temporaries) = self
+            .stream
+            .recording()
+            .map(|it| it.end())
+            .unwrap_or_default();
+        // SAFETY: a capture clones this only after its end.
+        *unsafe { self.temporaries.value_mut() } = temporaries;
+        // The side stream may still be zeroing them. A first use cannot fail.
+        let noted = (self.temporaries.resource()).add_use(self.stream.running().timeline(), true);
+        let branches = self.stream.take_branches();
+        let joined = (branches.iter())
+            .try_for_each(|it| origin.follow(it.timeline(), it.timeline().latest()));
         // SAFETY: `self` keeps the stream alive, and the graph that it returns is ours.
         let graph = unsafe {
-            driver::stream_end_capture(self.stream.as_raw()).map(|raw| {
-                Handle::new(
-                    origin.device(),
-                    raw,
-                    Ownership::Owned,
-                    driver::graph_destroy,
-                )
-            })
+            let raw = driver::stream_end_capture(origin.raw());
+            raw.and_then(|raw| Handle::borrow_in(origin.context(), raw, driver::graph_destroy))
+                .inspect(|graph| graph.set_ownership(Ownership::Owned))
         };
-        joined?;
+        noted.and(joined)?;
         Ok((graph?, kept))
     }
 
-    fn instantiate(mut self) -> Result<Graph> {
+    fn instantiate(mut self, has_strayed: bool) -> Result<Graph> {
         let device = self.stream.device();
-        let _current = device.enter()?;
-        let (template, mut kept) = self.end()?;
+        let _entered = device.enter_relaxed()?;
+        let (template, kept) = self.end()?;
+        // SAFETY: the template is valid, and no other thread knows it.
+        if has_strayed && unsafe { driver::graph_get_nodes(template.raw(), &mut []) }? == 0 {
+            return Err(invalid(
+                &"the capture is empty, and its closure ran work on another stream: use the stream that the closure is given",
+            ));
+        }
         let flags = sys::CUgraphInstantiate_flags::empty();
         // SAFETY: no other thread knows the template, and `launch` honours what is kept.
-        let mut graph = unsafe {
-            let raw = driver::graph_instantiate_with_flags(template.raw(), flags)?;
-            Graph::from_raw(device, raw, Ownership::Owned)?
-        };
-        for index in 0..kept.len() {
-            if kept[index].is_on_host() {
-                kept.swap(graph.on_host, index);
-                graph.on_host += 1;
-            }
-        }
-        graph.kept = kept;
-        Ok(graph)
+        let executable = unsafe {
+            let instantiate = || driver::graph_instantiate_with_flags(template.raw(), flags);
+            Handle::create(
+                device,
+                || device.allocate_with_retry(instantiate),
+                driver::graph_exec_destroy,
+            )
+        }?;
+        let temporaries = self.temporaries.clone();
+        Ok(Graph {
+            executable,
+            kept,
+            temporaries,
+        })
     }
 }
 
 impl Drop for Capture {
     fn drop(&mut self) {
-        if self.ended {
-            return;
-        }
-        if let Some(_cleanup) = Cleanup::enter(self.stream.device()) {
-            or_report(self.end());
+        if self.pass.is_some() {
+            if let Some(_cleanup) = Cleanup::enter(self.stream.device()) {
+                or_report(self.end());
+            }
         }
     }
 }

@@ -1,9 +1,7 @@
 //! What the generated types share that own a handle of cuBLAS, cuFFT or another library.
 
-use super::{
-    Device, captures,
-    context::{Cleanup, Relaxed},
-};
+use crate::owned::base::{Cleanup, ContextId, Device, Relaxed, capture_gate, or_report};
+use crate::owned::order::{Cost, Dropped, Place, Tracked, Uses, drop_when_idle, housekeeping};
 use crate::{Result, check_alive, driver};
 
 /// What destroying a handle touches.
@@ -27,8 +25,8 @@ pub(crate) struct Home {
     /// and a child that is forked then may still use the GPU.
     process: i64,
     reach: Reach,
-    /// The device whose primary context was current.
-    device: Option<Device>,
+    /// The primary context that was current.
+    context: Option<ContextId>,
 }
 
 fn process() -> i64 {
@@ -44,24 +42,55 @@ impl Home {
         // Asking for the device initialises CUDA, which a handle that lives on the host must not.
         let has_context =
             reach != Reach::Host && driver::ctx_get_current().is_ok_and(|it| !it.is_null());
+        let device = has_context.then(Device::current).and_then(Result::ok);
+        if let Some(device) = device.filter(|_| reach == Reach::Stalling) {
+            housekeeping::before_creation(device);
+        }
         Self {
             process: process(),
             reach,
-            device: has_context.then(Device::current).and_then(Result::ok),
+            context: device.and_then(|device| ContextId::of(device).ok()),
         }
     }
 
-    /// Calls `destroy` in the state that the owned layer frees in, unless the handle must leak.
+    /// Destroys a handle whose owner was dropped: now, or when that stalls nothing.
     ///
     /// # Safety
     ///
     /// It must be sound to call `destroy` on `raw` once, now or later, on any thread.
-    pub(crate) unsafe fn leave(self, raw: usize, destroy: Destroy) -> Result<()> {
-        if self.process != process() {
-            return Ok(());
+    pub(crate) unsafe fn drop_handle(self, raw: usize, destroy: Destroy) {
+        let handle = Orphan {
+            home: self,
+            raw,
+            destroy,
+        };
+        match (
+            self.context.filter(|_| self.process == process()),
+            self.reach,
+        ) {
+            (Some(context), Reach::Stalling) => {
+                drop_when_idle(context.device(), handle, Cost::Stall)
+            }
+            (Some(context), Reach::WholeDevice) => {
+                drop_when_idle(context.device(), handle, Cost::Synchronize);
+                housekeeping::release_stalling(context.device(), Cost::Synchronize, false);
+            }
+            _ => drop(handle),
         }
+    }
+
+    /// Calls `destroy` in the state that the owned layer frees in, unless the handle must leak. If
+    /// that would ruin one of our captures, it happens after the capture.
+    ///
+    /// # Safety
+    ///
+    /// The terms are those of [`Self::drop_handle`].
+    pub(crate) unsafe fn destroy(self, raw: usize, destroy: Destroy) -> Result<()> {
         // SAFETY: the caller vouches for it, and each path below calls this once at most.
         let destroy_now = || unsafe { destroy(raw) };
+        if self.process != process() || self.context.is_some_and(ContextId::was_reset) {
+            return Ok(());
+        }
         if self.reach == Reach::Host {
             return destroy_now();
         }
@@ -69,15 +98,47 @@ impl Home {
         if let Some(fault) = check_alive().err().filter(|error| error.is_sticky()) {
             return Err(fault);
         }
-        let cleanup = self.device.and_then(Cleanup::enter);
+        let cleanup = self.context.and_then(|it| Cleanup::enter(it.device()));
         // Where this fails there is no driver, and so no capture to protect.
         let _relaxed = cleanup.is_none().then(Relaxed::enter);
-        if matches!(self.reach, Reach::Device | Reach::Stalling) {
+        if self.reach != Reach::WholeDevice {
             return destroy_now();
         }
-        // SAFETY: the caller's terms, since this runs only in place of `destroy_now`.
-        let again = move || unsafe { self.leave(raw, destroy) };
-        captures::outside(&destroy_now, again)
+        match (capture_gate::try_begin_device_wait(), self.context) {
+            (Some(_pass), _) => destroy_now(),
+            (None, Some(context)) => {
+                // If the host has no memory to keep the handle, it is leaked and not dropped again.
+                let device = context.device();
+                let mut kept = Tracked::new(
+                    device,
+                    Place::Device,
+                    Uses::default(),
+                    Dropped(None, Cost::Synchronize),
+                )?;
+                // SAFETY: this `Tracked` is never cloned.
+                unsafe { kept.value_mut() }.0 = Some(Orphan {
+                    home: self,
+                    raw,
+                    destroy,
+                });
+                Ok(())
+            }
+            (None, None) => capture_gate::begin_device_wait().and_then(|_pass| destroy_now()),
+        }
+    }
+}
+
+/// A handle that has no owner any more. Dropping this destroys it.
+struct Orphan {
+    home: Home,
+    raw: usize,
+    destroy: Destroy,
+}
+
+impl Drop for Orphan {
+    fn drop(&mut self) {
+        // SAFETY: only `Home`'s unsafe functions make one, in place of destroying the handle.
+        or_report(unsafe { self.home.destroy(self.raw, self.destroy) });
     }
 }
 
@@ -122,21 +183,20 @@ macro_rules! library_handle {
                 core::mem::ManuallyDrop::new(self).raw
             }
 
-            /// Drops it, and returns the error that would have gone to the hook.
+            /// Destroys it now, even if that waits for the device, and returns the error that would
+            /// have gone to the hook.
             pub fn destroy(self) -> Result<()> {
-                core::mem::ManuallyDrop::new(self).release()
-            }
-
-            fn release(&self) -> Result<()> {
-                // SAFETY: the handle is ours, and both callers are the last to have `self`. It is a
-                // pointer or an integer, which the casts give back unchanged.
-                unsafe { self.home.leave(self.raw as usize, |raw| super::$destroy(raw as $raw)) }
+                let this = core::mem::ManuallyDrop::new(self);
+                // SAFETY: the handle is ours. It is a pointer or an integer, which the casts give
+                // back unchanged.
+                unsafe { this.home.destroy(this.raw as usize, |raw| super::$destroy(raw as $raw)) }
             }
         }
 
         impl Drop for $name {
             fn drop(&mut self) {
-                self.release().unwrap_or_else(crate::report);
+                // SAFETY: the handle is ours, and the casts give it back unchanged.
+                unsafe { self.home.drop_handle(self.raw as usize, |raw| super::$destroy(raw as $raw)) }
             }
         }
     };

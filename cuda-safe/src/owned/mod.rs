@@ -19,14 +19,12 @@
 //! # Ok::<(), cuda_safe::Error>(())
 //! ```
 
-mod captures;
-mod context;
-mod device;
-mod event;
+// The modules are floors, and each imports only from those below it: `base`, `order`, `stream`,
+// `memory`, then `transfer` and `kernel`, then `graph`, `future` and `library_handle`.
+mod base;
 #[cfg(feature = "std")]
 mod future;
 mod graph;
-mod handle;
 mod kernel;
 #[allow(
     dead_code,
@@ -35,22 +33,24 @@ mod kernel;
     reason = "only optional libraries have handles"
 )]
 pub(crate) mod library_handle;
-mod lock;
 mod memory;
 mod order;
 mod stream;
-mod thread;
+mod transfer;
 
 pub use bytemuck::{self, Pod};
 
+pub(crate) use self::base::capture_gate::begin_device_wait;
+use self::base::invalid;
 #[cfg(feature = "std")]
 pub use self::future::Completion;
 pub use self::{
-    context::DeviceGuard,
-    device::{Device, MemoryInfo},
-    event::Event,
+    base::{
+        context::DeviceGuard,
+        device::{Device, MemoryInfo},
+        handle::Ownership,
+    },
     graph::Graph,
-    handle::Ownership,
     kernel::{
         arguments::{Argument, Arguments, Parameters},
         config::{Dimensions, LaunchConfig},
@@ -58,36 +58,22 @@ pub use self::{
         module::{Global, LoadError, Module},
     },
     memory::{
-        copy::{Destination, Rectangle, Source},
         device_buffer::DeviceBuffer,
         guard::{ReadGuard, WriteGuard},
-        host_buffer::{HostBuffer, Rejected},
+        host_buffer::HostBuffer,
+        limits::Limits,
         pool::Pool,
+        rejected::Rejected,
         resource::{Direct, MemoryResource},
-        reuse::Limits,
         view::{View, ViewMut},
     },
-    order::{submit::Access, tracked::Retained},
-    stream::{DefaultStream, IntoStream, Stream},
+    order::submit::Access,
+    stream::{DefaultStream, IntoStream, Stream, event::Event, retained::Retained},
+    transfer::{
+        copy::{Destination, Source},
+        rectangle::Rectangle,
+    },
 };
-use crate::{Error, Kind};
-
-/// The error for an argument that was refused before CUDA saw it.
-#[cold]
-fn invalid(message: &'static &'static str) -> Error {
-    Error::refused(Kind::InvalidArgument, message)
-}
-
-/// The error for an operation that a stream capture rules out.
-#[cold]
-fn capturing(message: &'static &'static str) -> Error {
-    Error::refused(Kind::Capturing, message)
-}
-
-/// Sends the error of a step that has no caller to return it to to the hook.
-fn or_report<T>(result: crate::Result<T>) -> Option<T> {
-    result.map_err(crate::report).ok()
-}
 
 static_assertions::assert_impl_all!(Device: Send, Sync);
 static_assertions::assert_impl_all!(Stream: Send, Sync);

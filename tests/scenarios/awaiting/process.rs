@@ -6,16 +6,18 @@ use std::{sync::Mutex, task::Poll};
 #[cfg(unix)]
 use cuda_safe::{Class, Completion, Kind, Stream};
 #[cfg(unix)]
+use cuda_tests::owned::footprint::assert_helpers_end;
+#[cfg(unix)]
 use cuda_tests::owned::{
     assert_fails,
-    awaiting::{Task, assert_helpers_idle, block_on},
+    awaiting::{Task, block_on},
     in_child, reports, unchecked,
 };
 use cuda_tests::{
     Scenario,
     owned::{
         Outcome, Rig,
-        awaiting::{Asleep, Gate, HELPERS},
+        awaiting::{Asleep, Gate, SEVERAL},
     },
 };
 
@@ -25,7 +27,7 @@ fn a_forked_child_gets_errors_and_the_parent_goes_on(rig: &Rig) -> Outcome {
     let gate = Gate::on(&stream)?;
     stream.record(&event)?;
     let mut futures = vec![event.completion(), event.completion()];
-    futures.extend([(); HELPERS].map(|()| stream.completion()));
+    futures.extend([(); SEVERAL].map(|()| stream.completion()));
     assert!(
         Task::default()
             .run_until_asleep(&mut futures[0])
@@ -49,10 +51,10 @@ fn a_forked_child_gets_errors_and_the_parent_goes_on(rig: &Rig) -> Outcome {
 }
 
 /// The scenario passes if its process ends, and with status 0.
-fn the_process_exits_while_every_helper_waits(rig: &Rig) -> Outcome {
+fn the_process_exits_while_futures_wait(rig: &Rig) -> Outcome {
     let stream = rig.stream()?;
     let _gate = Gate::on(&stream)?;
-    let _futures = [(); HELPERS].map(|()| Asleep::new(stream.completion()));
+    let _futures = [(); SEVERAL].map(|()| Asleep::new(stream.completion()));
     std::process::exit(0)
 }
 
@@ -70,8 +72,7 @@ fn a_future_after_the_driver_has_shut_down_fails() {
     unchecked(|rig| {
         let stream = rig.stream()?;
         std::mem::forget(Gate::on(&stream)?);
-        // The sleepers take these, and stay in the driver.
-        drop([(); HELPERS].map(|()| stream.completion()));
+        drop([(); SEVERAL].map(|()| stream.completion()));
         let mut pending = stream.completion();
         assert!(Task::default().run_until_asleep(&mut pending).is_pending());
         *SURVIVORS.lock()? = Some((stream, pending));
@@ -85,7 +86,10 @@ const STACK: u64 = 1 << 30;
 
 #[cfg(target_os = "linux")]
 fn a_helper_that_cannot_start_is_an_error_and_starts_later(rig: &Rig) -> Outcome {
+    use cuda_tests::owned::reusing::{LARGE_COPY, allow_copy_threads};
+
     let stream = rig.stream()?;
+    allow_copy_threads(rig.device, 2)?;
     unsafe extern "C" {
         fn pthread_setattr_default_np(attributes: *const libc::pthread_attr_t) -> i32;
     }
@@ -106,22 +110,23 @@ fn a_helper_that_cannot_start_is_an_error_and_starts_later(rig: &Rig) -> Outcome
             unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur, rlim_max }) };
         assert_eq!(status, 0);
     };
-    for stacks in [0, 2] {
-        limit(used + stacks * STACK + STACK * 3 / 4);
-        assert_fails(block_on(&stream), Kind::HostOutOfMemory, "helper thread");
-    }
-    limit(libc::RLIM_INFINITY);
     let gate = Gate::on(&stream)?;
-    let futures = [(); HELPERS].map(|()| Asleep::new(stream.completion()));
+    limit(used + STACK * 3 / 4);
+    assert_fails(block_on(&stream), Kind::HostOutOfMemory, "helper thread");
+    // A large copy does without its helpers, and a wait does the housekeeping.
+    let (other, data) = (rig.stream()?, vec![7_u8; LARGE_COPY]);
+    assert!(other.download(&other.upload(&data)?)? == data);
+    limit(libc::RLIM_INFINITY);
+    let futures = [(); SEVERAL].map(|()| Asleep::new(stream.completion()));
     drop(gate);
     futures.into_iter().try_for_each(Asleep::resume)?;
-    assert_helpers_idle();
+    assert_helpers_end();
     Ok(())
 }
 
 pub fn scenarios() -> Vec<Scenario> {
     let groups = [
-        cuda_tests::owned_scenarios![anywhere unchecked: the_process_exits_while_every_helper_waits],
+        cuda_tests::owned_scenarios![anywhere unchecked: the_process_exits_while_futures_wait],
         #[cfg(unix)]
         cuda_tests::owned_scenarios![anywhere drained: a_forked_child_gets_errors_and_the_parent_goes_on],
         #[cfg(unix)]

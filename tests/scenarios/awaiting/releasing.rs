@@ -7,11 +7,12 @@ use std::{
 };
 
 use cuda_safe::{Completion, Event, HostBuffer, Result, Stream, owned::Retained};
+use cuda_tests::owned::footprint::assert_helpers_end;
 use cuda_tests::{
     Scenario,
     owned::{
         INJECTED, Outcome, Rig,
-        awaiting::{Asleep, Gate, HELPERS, Task, assert_helpers_idle, eventually},
+        awaiting::{Asleep, Gate, SEVERAL, Task, eventually},
         reports,
     },
 };
@@ -55,7 +56,7 @@ fn dropping_a_future_that_was_never_polled_still_releases(rig: &Rig) -> Outcome 
 
 fn dropping_a_sleeping_future_still_releases(rig: &Rig) -> Outcome {
     released_after(rig, |future| drop(Asleep::new(future)))?;
-    assert_helpers_idle();
+    assert_helpers_end();
     Ok(())
 }
 
@@ -81,14 +82,14 @@ fn an_event_may_be_dropped_after_its_future_was_forgotten(rig: &Rig) -> Outcome 
     mem::forget(Asleep::new(event.completion()));
     drop(event);
     // The mock would report a query of the destroyed event.
-    assert_helpers_idle();
+    assert_helpers_end();
     Ok(())
 }
 
 fn a_future_outlives_its_stream(rig: &Rig) -> Outcome {
     let stream = rig.stream()?;
     let gate = Gate::on(&stream)?;
-    let futures = [(); HELPERS].map(|()| stream.completion());
+    let futures = [(); SEVERAL].map(|()| stream.completion());
     drop(stream);
     let futures = futures.map(Asleep::new);
     drop(gate);
@@ -104,7 +105,7 @@ fn a_release_that_blocks_delays_no_future(rig: &Rig) -> Outcome {
         if round == 0 {
             drop_in_use(&stream, || drop((BEGUN.set(()), OBSTACLE.lock())))?;
         }
-        let futures = [(); HELPERS].map(|()| Asleep::new(stream.completion()));
+        let futures = [(); SEVERAL].map(|()| Asleep::new(stream.completion()));
         drop(gate);
         futures.into_iter().try_for_each(Asleep::resume)?;
         eventually("the release began", || BEGUN.get().is_some());
@@ -127,7 +128,7 @@ fn a_value_is_released_when_its_wait_ends_during_the_drop(rig: &Rig) -> Outcome 
         drop(gate);
         future.resume().unwrap();
     });
-    let failure = cuda_mock::fail_nth("cuStreamQuery", 1, INJECTED);
+    let failure = cuda_mock::fail_nth("cuEventQuery", 1, INJECTED);
     drop(value);
     assert!(failure.fired());
     eventually("the value was released", || RELEASED.get().is_some());
@@ -136,9 +137,9 @@ fn a_value_is_released_when_its_wait_ends_during_the_drop(rig: &Rig) -> Outcome 
 
 fn an_error_that_no_future_returns_goes_to_the_hook(rig: &Rig) -> Outcome {
     let stream = rig.stream()?;
-    let failure = cuda_mock::fail_nth("cuStreamQuery", 1, INJECTED);
+    let failure = cuda_mock::fail_nth("cuEventRecord", 1, INJECTED);
     drop((stream.completion(), failure));
-    assert_eq!(reports::take_calls(), ["cuStreamQuery"]);
+    assert_eq!(reports::take_calls(), ["cuEventRecord"]);
 
     let (_gate, event) = (Gate::on(&stream)?, Event::new(rig.device)?);
     stream.record(&event)?;

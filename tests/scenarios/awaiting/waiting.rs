@@ -12,23 +12,21 @@ use cuda_safe::{
     Completion, DefaultStream, Event, Graph, HostBuffer, Kind, Result, Stream, driver,
     sys::driver as sys,
 };
+use cuda_tests::owned::footprint::{assert_helpers_end, helper_threads};
 use cuda_tests::{
     Scenario, on_mock,
     owned::{
         Busy, Kernels, Outcome, Rig, assert_fails, assert_invalid,
-        awaiting::{
-            Asleep, Gate, HELPERS, Task, assert_helpers_idle, block_on, eventually, helper_threads,
-            make_quick, quiet_helpers,
-        },
+        awaiting::{Asleep, Gate, SEVERAL, Task, block_on, eventually, make_slow},
     },
 };
 
-/// Runs `check` for a new stream and for one whose last wait was short.
+/// Runs `check` for a new stream and for one whose last wait was long.
 pub fn on_each_path(rig: &Rig, check: impl Fn(&Stream) -> Outcome) -> Outcome {
     check(&rig.stream()?)?;
-    let quick = rig.stream()?;
-    make_quick(&quick)?;
-    check(&quick)
+    let slow = rig.stream()?;
+    make_slow(&slow)?;
+    check(&slow)
 }
 
 /// The element, read without any of the waiting that a guard would do.
@@ -69,7 +67,7 @@ fn streams_events_graphs_and_copies_are_ready_after_their_work(rig: &Rig) -> Out
     on_each_path(rig, check)?;
     check(&Stream::default_of(rig.device, DefaultStream::Legacy)?)?;
     check(&Stream::default_of(rig.device, DefaultStream::PerThread)?)?;
-    assert_helpers_idle();
+    assert_helpers_end();
     Ok(())
 }
 
@@ -103,7 +101,7 @@ fn a_copy_that_is_refused_fails_its_future(rig: &Rig) -> Outcome {
 fn a_future_does_not_wait_for_later_work(rig: &Rig) -> Outcome {
     on_each_path(rig, |stream| {
         let first = Gate::on(stream)?;
-        let earlier = [(); HELPERS].map(|()| stream.completion());
+        let earlier = [(); SEVERAL].map(|()| stream.completion());
         let second = Gate::on(stream)?;
         // This one reaches the helpers first.
         let later = Asleep::new(stream.completion());
@@ -116,13 +114,13 @@ fn a_future_does_not_wait_for_later_work(rig: &Rig) -> Outcome {
     })
 }
 
-/// Awaits other streams while `slow` is held, with more futures on it than there are threads.
+/// Awaits other streams while `slow` is held, with several futures on it.
 fn overtake(rig: &Rig, hold: impl Fn(&Stream) -> Result<Box<dyn Send>>) -> Outcome {
-    let (slow, quick, new) = (rig.stream()?, rig.stream()?, rig.stream()?);
-    make_quick(&quick)?;
+    let (slow, used, new) = (rig.stream()?, rig.stream()?, rig.stream()?);
+    make_slow(&used)?;
     let (obstacle, mut waiting) = (hold(&slow)?, Vec::new());
-    for stream in [&new, &quick, &new] {
-        waiting.extend([(); HELPERS / 2].map(|()| Asleep::new(slow.completion())));
+    for stream in [&new, &used, &new] {
+        waiting.extend([(); SEVERAL / 2].map(|()| Asleep::new(slow.completion())));
         let gate = Gate::on(stream)?;
         let future = Asleep::new(stream.completion());
         drop(gate);
@@ -170,17 +168,6 @@ fn slow_event(stream: &Stream) -> Result<(Event, Gate)> {
     Ok((event, gate))
 }
 
-fn nothing_runs_during_a_wait_that_is_expected_to_be_long(rig: &Rig) -> Outcome {
-    let (stream, start) = (rig.stream()?, Instant::now());
-    let (event, gate) = slow_event(&stream)?;
-    let futures = [stream.completion(), event.completion()].map(Asleep::new);
-    // By then the event is overdue, and its lookout has given up.
-    thread::sleep(start.elapsed() + Duration::from_millis(5));
-    assert_helpers_idle();
-    drop(gate);
-    Ok(futures.into_iter().try_for_each(Asleep::resume)?)
-}
-
 /// Has the stream wait for so long.
 fn wait_for(stream: &Stream, time: Duration) -> Result<()> {
     let gate = Gate::on(stream)?;
@@ -190,11 +177,11 @@ fn wait_for(stream: &Stream, time: Duration) -> Result<()> {
     future.resume()
 }
 
-fn a_wait_that_ends_earlier_than_expected_leaves_no_timer_behind(rig: &Rig) -> Outcome {
+fn a_wait_that_ends_earlier_than_expected_leaves_no_thread_behind(rig: &Rig) -> Outcome {
     let stream = rig.stream()?;
     wait_for(&stream, Duration::from_millis(200))?;
     wait_for(&stream, Duration::ZERO)?;
-    assert_helpers_idle();
+    assert_helpers_end();
     Ok(())
 }
 
@@ -204,15 +191,19 @@ fn looks() -> usize {
     calls.iter().filter(|it| it.name == "cuEventQuery").count()
 }
 
-fn the_watcher_looks_out_around_the_expected_end_only(rig: &Rig) -> Outcome {
+fn the_watcher_asks_seldom_during_a_long_wait(rig: &Rig) -> Outcome {
     let stream = rig.stream()?;
-    wait_for(&stream, Duration::from_millis(20))?;
     let gate = Gate::on(&stream)?;
-    cuda_mock::clear_calls();
     let future = Asleep::new(stream.completion());
-    eventually("the watcher looked", || looks() > 0);
-    thread::sleep(Duration::from_millis(20));
-    assert!(looks() <= 12, "{} looks in a window of 1 ms", looks());
+    thread::sleep(Duration::from_millis(60));
+    let start = Instant::now();
+    cuda_mock::clear_calls();
+    thread::sleep(Duration::from_millis(40));
+    let looks = looks();
+    assert!(
+        looks as u128 <= start.elapsed().as_millis() / 4 + 3,
+        "{looks} looks"
+    );
     drop(gate);
     Ok(future.resume()?)
 }
@@ -226,7 +217,6 @@ fn a_record_through_the_raw_handle_is_waited_for(rig: &Rig) -> Outcome {
     })?;
     drop(old_gate);
     old.synchronize()?;
-    quiet_helpers();
     let future = Asleep::new(event.completion());
     drop(new_gate);
     Ok(future.resume()?)
@@ -254,15 +244,14 @@ fn a_waker_that_panics_harms_no_other_future(rig: &Rig) -> Outcome {
     }
     let (stream, waker) = (rig.stream()?, Waker::from(Arc::new(Hostile)));
     let gate = Gate::on(&stream)?;
-    let mut futures = [(); HELPERS].map(|()| stream.completion());
+    let mut futures = [(); SEVERAL].map(|()| stream.completion());
     for future in &mut futures {
         let state = Pin::new(future).poll(&mut Context::from_waker(&waker));
         assert!(state.is_pending());
     }
     drop(gate);
-    assert_helpers_idle();
     let gate = Gate::on(&stream)?;
-    let later = [(); HELPERS].map(|()| Asleep::new(stream.completion()));
+    let later = [(); SEVERAL].map(|()| Asleep::new(stream.completion()));
     drop(gate);
     Ok(later.into_iter().try_for_each(Asleep::resume)?)
 }
@@ -285,7 +274,7 @@ fn awaiting_leaves_another_threads_capture_whole(rig: &Rig) -> Outcome {
         let wait = || {
             stream.record(&event)?;
             let mut futures = vec![Asleep::new(event.completion())];
-            futures.extend([(); HELPERS].map(|()| Asleep::new(stream.completion())));
+            futures.extend([(); SEVERAL].map(|()| Asleep::new(stream.completion())));
             drop(gate);
             futures.into_iter().try_for_each(Asleep::resume)?;
             block_on(stream)
@@ -299,7 +288,7 @@ fn awaiting_leaves_another_threads_capture_whole(rig: &Rig) -> Outcome {
 fn earlier_futures_finish_while_their_own_stream_is_captured(rig: &Rig) -> Outcome {
     on_each_path(rig, |stream| {
         let gate = Gate::on(stream)?;
-        let futures = [(); HELPERS].map(|()| stream.completion());
+        let futures = [(); SEVERAL].map(|()| stream.completion());
         during_capture(rig, stream, || {
             let futures = futures.map(Asleep::new);
             drop(gate);
@@ -351,7 +340,8 @@ fn crowd(rig: &Rig, streams: &[Stream], count: usize) -> Outcome {
     for (task, future) in tasks.iter().zip(&mut futures) {
         assert!(task.run_until_asleep(future).is_pending());
     }
-    assert!(helper_threads().len() <= HELPERS);
+    // There are the watcher, and perhaps one thread for housekeeping.
+    assert!(helper_threads() <= 2);
     drop(gate);
     for (task, future) in tasks.iter().zip(&mut futures) {
         task.resume(future)?;
@@ -368,7 +358,7 @@ fn ten_thousand_futures_over_64_streams_need_no_more_threads(rig: &Rig) -> Outco
     for count in [1000, 10_000] {
         crowd(rig, &streams, count)?;
     }
-    assert_helpers_idle();
+    assert_helpers_end();
     Ok(())
 }
 
@@ -384,8 +374,8 @@ fn the_watcher_asks_about_one_future_of_each_stream(rig: &Rig) -> Outcome {
     thread::sleep(Duration::from_millis(20));
     eventually("the watcher looked", || looks() > 0);
     let queries = looks();
-    // It naps for at least 0.1 ms between rounds.
-    let rounds = start.elapsed().as_micros() as usize / 100 + 2;
+    // It naps for at least 50 µs between rounds.
+    let rounds = start.elapsed().as_micros() as usize / 50 + 2;
     assert!(queries <= rounds, "{queries} queries in {rounds} rounds");
     drop(gate);
     Ok(futures.into_iter().try_for_each(Asleep::resume)?)
@@ -401,8 +391,7 @@ pub fn scenarios() -> Vec<Scenario> {
             a_slow_kernel_does_not_delay_other_streams,
             a_slow_host_function_does_not_delay_other_streams,
             an_event_that_is_recorded_again_does_not_hold_up_its_old_stream,
-            nothing_runs_during_a_wait_that_is_expected_to_be_long,
-            a_wait_that_ends_earlier_than_expected_leaves_no_timer_behind,
+            a_wait_that_ends_earlier_than_expected_leaves_no_thread_behind,
             a_record_through_the_raw_handle_is_waited_for,
             only_the_latest_waker_is_needed_on_any_thread,
             a_waker_that_panics_harms_no_other_future,
@@ -412,7 +401,7 @@ pub fn scenarios() -> Vec<Scenario> {
             ten_thousand_futures_over_64_streams_need_no_more_threads;
         mock drained:
             a_host_buffer_is_read_without_a_call_after_its_copy,
-            the_watcher_looks_out_around_the_expected_end_only,
+            the_watcher_asks_seldom_during_a_long_wait,
             the_watcher_asks_about_one_future_of_each_stream;
     ]
 }

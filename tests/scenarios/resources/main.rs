@@ -1,5 +1,6 @@
 //! The owned layer at work: memory, ordering, kernels and graphs.
 
+mod allocator;
 mod graphs;
 mod images;
 mod kernels;
@@ -7,9 +8,7 @@ mod memory;
 mod ordering;
 mod pools;
 mod random;
-mod relay;
 mod releasing;
-mod reuse;
 mod staging;
 mod threads;
 
@@ -22,10 +21,9 @@ fn main() -> std::process::ExitCode {
         ordering::scenarios(),
         pools::scenarios(),
         random::scenarios(),
-        relay::scenarios(),
         releasing::scenarios(),
         threads::scenarios(),
-        reuse::scenarios(),
+        allocator::scenarios(),
         staging::scenarios(),
     ];
     cuda_tests::run(&scenarios.concat())

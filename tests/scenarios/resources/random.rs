@@ -11,7 +11,7 @@ use cuda_safe::{
 };
 use cuda_tests::{
     on_mock,
-    owned::{Kernels, Outcome, Rig, fast_paths::shelve, raw_pool},
+    owned::{Kernels, Outcome, Rig, raw_pool},
 };
 use fastrand::Rng;
 
@@ -70,8 +70,6 @@ struct Program<'a> {
     rig: &'a Rig,
     kernels: &'a [Kernels; 2],
     random: Rng,
-    /// Left alone, few streams would drop enough buffers to start reusing them.
-    shelving: bool,
     streams: Vec<Stream>,
     slots: Vec<Slot>,
     replays: Vec<Replay>,
@@ -83,15 +81,11 @@ impl<'a> Program<'a> {
     }
 
     fn new_stream(&mut self, device: Device) -> Result<Stream> {
-        let stream = match self.random.u8(..8) {
+        match self.random.u8(..8) {
             0 => Stream::default_of(device, DefaultStream::Legacy),
             1 => Stream::default_of(device, DefaultStream::PerThread),
             _ => Stream::new(device),
-        }?;
-        if self.shelving {
-            shelve(&stream, length())?;
         }
-        Ok(stream)
     }
 
     fn stream_on(&mut self, device: Device) -> Stream {
@@ -194,7 +188,10 @@ impl<'a> Program<'a> {
             (19, _) if first.is_for(device) => {
                 let graph = Graph::capture(device, |stream| {
                     let branch = stream.branch()?;
-                    stream.copy(first.view(), target.view_mut())?;
+                    let temporary = branch.upload(&stream.upload(first.view())?)?;
+                    stream.copy(&temporary, target.view_mut())?;
+                    drop(temporary);
+                    branch.zeros::<u32>(length())?;
                     kernels.increment(&branch, target.view_mut())
                 })?;
                 self.replays
@@ -209,6 +206,7 @@ impl<'a> Program<'a> {
                 to.set(from.get().wrapping_add(1));
             }
             (22, _) if value % 2 == 0 => stream.synchronize()?,
+            (22, _) if value % 8 == 1 => device.trim()?,
             (23, _) => _ = stream.is_done()?,
             _ => {}
         }
@@ -222,7 +220,6 @@ impl<'a> Program<'a> {
             rig,
             kernels,
             random: Rng::with_seed(seed),
-            shelving: seed % 2 == 1,
             streams,
             slots,
             replays,

@@ -1,21 +1,24 @@
-//! Copies of slices that go through memory of ours: small uploads, and large copies on threads.
+//! Copies between a slice and the device, which go through staging memory.
 
 use std::{thread, time::Duration};
 
+use cuda_mock::ResourceKind;
 use cuda_safe::{
-    DefaultStream, HostBuffer, Kind, Result, Stream, driver, owned::Limits, sys::driver as sys,
+    DefaultStream, HostBuffer, Kind, Result, Stream, owned::Limits, sys::driver as sys,
 };
 use cuda_tests::{
     Scenario, on_mock,
     owned::{
         Busy, Kernels, Outcome, Rig, assert_fails,
-        fast_paths::{STAGED_BYTES, stage_copies},
+        footprint::{MIB, live_bytes},
+        foreign_capture,
+        reusing::{LARGE_COPY, allow_copy_threads},
     },
     owned_scenarios,
 };
 
 /// Bytes whose period divides no chunk's size.
-pub fn pattern(seed: u64, bytes: usize) -> Vec<u8> {
+fn pattern(seed: u64, bytes: usize) -> Vec<u8> {
     let mut period = vec![0; 65_521];
     fastrand::Rng::with_seed(seed).fill(&mut period);
     let mut data = period.repeat(bytes.div_ceil(period.len()));
@@ -30,17 +33,83 @@ fn is_staged(copy: impl FnOnce() -> Result<()>) -> Result<bool> {
 }
 
 fn a_small_upload_does_not_wait_and_its_slice_may_change_at_once(rig: &Rig) -> Outcome {
-    let (stream, observer) = (rig.stream()?, rig.stream()?);
-    let mut slice = HostBuffer::pinned_from(rig.device, &[1_u8; 100])?;
-    let mut buffer = stream.zeros(200)?;
-    let busy = Busy::on(&stream)?;
-    for part in [0..100, 100..200] {
-        stream.copy(&*slice.read()?, buffer.slice_mut(part)?)?;
-        slice.write()?.iter_mut().for_each(|byte| *byte += 1);
+    let (default, none) = (Limits::default(), Limits::NONE);
+    for (limits, bytes) in [
+        (default, 100),
+        (default, 60_000),
+        (default, MIB),
+        (none, 60_000),
+    ] {
+        rig.device.set_limits(limits)?;
+        let (stream, observer) = (rig.stream()?, rig.stream()?);
+        let mut slice = HostBuffer::pinned_from(rig.device, &vec![1_u8; bytes])?;
+        let mut buffer = stream.zeros(2 * bytes)?;
+        let busy = Busy::on(&stream)?;
+        for part in [0..bytes, bytes..2 * bytes] {
+            stream.copy(&*slice.read()?, buffer.slice_mut(part)?)?;
+            slice.write()?.fill(2);
+        }
+        assert!(!stream.is_done()?);
+        drop((stream, busy));
+        assert!(observer.download(&buffer)? == [vec![1; bytes], vec![2; bytes]].concat());
     }
-    assert!(!stream.is_done()?);
-    drop((stream, busy));
-    assert_eq!(observer.download(&buffer)?, [[1; 100], [2; 100]].concat());
+    Ok(())
+}
+
+fn queued_uploads_stay_within_the_limit_and_then_wait(rig: &Rig) -> Outcome {
+    rig.device.set_limits(Limits {
+        pinned_bytes: 4 * MIB,
+        ..Limits::default()
+    })?;
+    let (stream, data) = (rig.stream()?, pattern(1, 8 * MIB));
+    let (mut buffer, busy) = (stream.zeros(data.len())?, Busy::on(&stream)?);
+    thread::scope(|scope| {
+        let uploads = scope.spawn(|| {
+            let mut parts = (0..8).map(|index| index * MIB..(index + 1) * MIB);
+            parts.try_for_each(|part| stream.copy(&data[part.clone()], buffer.slice_mut(part)?))
+        });
+        cuda_tests::eventually("an upload waits", || cuda_mock::blocked_threads() == 1);
+        assert_eq!(live_bytes(ResourceKind::PinnedMemory), 4 * MIB);
+        drop(busy);
+        uploads.join().expect("it does not panic")
+    })?;
+    assert!(stream.download(&buffer)? == data);
+    Ok(())
+}
+
+fn copies_of_any_size_arrive_on_several_threads(rig: &Rig) -> Outcome {
+    allow_copy_threads(rig.device, 3)?;
+    let series = |seed| -> Result<()> {
+        let stream = match seed {
+            0 => Stream::default_of(rig.device, DefaultStream::PerThread)?,
+            _ => rig.stream()?,
+        };
+        let (data, mut random) = (pattern(seed, 16 * MIB), fastrand::Rng::with_seed(seed));
+        let mut parts = Vec::from_iter([0..MIB, MIB..2 * MIB + 1]);
+        while let Some(start) = parts.last().map(|it| it.end).filter(|&it| it < data.len()) {
+            parts.push(
+                start
+                    ..data
+                        .len()
+                        .min(start + (random.usize(..4 * MIB) >> random.u8(..14))),
+            );
+        }
+        let (mut buffer, mut back) = (stream.zeros(data.len())?, vec![0; data.len()]);
+        random.shuffle(&mut parts);
+        for part in &parts {
+            stream.copy(&data[part.clone()], buffer.slice_mut(part.clone())?)?;
+        }
+        for part in &parts {
+            stream.copy(buffer.slice(part.clone())?, &mut back[part.clone()])?;
+        }
+        assert!(back == data && stream.download(&buffer)? == data);
+        Ok(())
+    };
+    thread::scope(|scope| {
+        for thread in [0, 1, 2].map(|seed| scope.spawn(move || series(seed))) {
+            assert_eq!(thread.join().expect("it does not panic"), Ok(()));
+        }
+    });
     Ok(())
 }
 
@@ -62,14 +131,15 @@ fn every_byte_arrives_and_no_other_changes(rig: &Rig) -> Outcome {
     let streams = [rig.stream()?, per_thread];
     let largest = if on_mock() { 35_000_001 } else { 300_000_007 };
     let cases = [
-        (1, STAGED_BYTES),
+        (0, LARGE_COPY + 1),
+        (1, LARGE_COPY),
         (7, (2 << 20) + 1),
         (3, 9_000_001),
         (8, largest),
         (usize::MAX, 33 << 20),
     ];
     for ((threads, bytes), stream) in cases.into_iter().zip(streams.iter().cycle()) {
-        stage_copies(rig.device, threads)?;
+        allow_copy_threads(rig.device, threads)?;
         let (data, mut back) = (pattern(bytes as u64, bytes + 1), vec![9; bytes + 4]);
         let mut buffer = stream.zeros(bytes + 6)?;
         stream.copy(&data[1..], buffer.slice_mut(3..bytes + 3)?)?;
@@ -87,8 +157,8 @@ fn every_byte_arrives_and_no_other_changes(rig: &Rig) -> Outcome {
 
 fn a_staged_copy_is_ordered_with_other_streams(rig: &Rig) -> Outcome {
     let (stream, other) = (rig.stream()?, rig.stream()?);
-    let mut buffer = stream.zeros::<u8>(STAGED_BYTES)?;
-    stage_copies(rig.device, 4)?;
+    let mut buffer = stream.zeros::<u8>(LARGE_COPY)?;
+    allow_copy_threads(rig.device, 4)?;
     for upload in [false, true] {
         let busy = Busy::on(&other)?;
         other.fill(&mut buffer, 1)?;
@@ -97,96 +167,54 @@ fn a_staged_copy_is_ordered_with_other_streams(rig: &Rig) -> Outcome {
             drop(busy);
         });
         if upload {
-            stream.copy(&vec![2; STAGED_BYTES], &mut buffer)?;
+            stream.copy(&vec![2; LARGE_COPY], &mut buffer)?;
         }
-        assert!(stream.download(&buffer)? == vec![1 + u8::from(upload); STAGED_BYTES]);
+        assert!(stream.download(&buffer)? == vec![1 + u8::from(upload); LARGE_COPY]);
     }
     Ok(())
 }
 
-fn threads_may_copy_at_once(rig: &Rig) -> Outcome {
-    stage_copies(rig.device, 2)?;
-    let round_trip = |seed| -> Result<bool> {
-        let (stream, data) = (rig.stream()?, pattern(seed, STAGED_BYTES));
-        Ok(stream.download(&stream.upload(&data)?)? == data)
-    };
-    thread::scope(|scope| {
-        for thread in [1, 2, 3, 4].map(|seed| scope.spawn(move || round_trip(seed))) {
-            assert_eq!(thread.join().expect("it does not panic"), Ok(true));
-        }
-    });
-    Ok(())
-}
-
-fn only_large_pageable_copies_are_staged_and_only_when_that_pays(rig: &Rig) -> Outcome {
-    let (stream, data) = (rig.stream()?, vec![7_u8; STAGED_BYTES]);
-    let pinned = HostBuffer::pinned_from(rig.device, &data)?;
-    let mut buffer = stream.zeros(STAGED_BYTES)?;
-    let mut upload = |data: &[u8]| is_staged(|| stream.copy(data, buffer.slice_mut(..data.len())?));
-    let limit = |copy_threads, pinned_bytes| {
-        rig.device.set_limits(Limits {
-            copy_threads,
-            pinned_bytes,
-            ..Limits::default()
-        })
-    };
-    let worth_a_ring = (128_usize << 20).div_ceil(STAGED_BYTES);
-    for (threads, pinned_bytes) in [(0, usize::MAX), (2, 0)] {
-        limit(threads, pinned_bytes)?;
-        (0..worth_a_ring).for_each(|_| assert_eq!(upload(&data), Ok(false)));
-    }
-    limit(2, usize::MAX)?;
-    (1..worth_a_ring).for_each(|_| assert_eq!(upload(&data), Ok(false)));
-    assert!(upload(&data)? && upload(&data)?);
-    assert!(!upload(&data[1..])? && !upload(&pinned.read()?)?);
-
-    // With no memory to pin, the driver's own copy still works.
-    limit(2, usize::MAX)?;
+fn pinned_slices_go_to_the_driver_and_so_do_others_without_memory_to_pin(rig: &Rig) -> Outcome {
+    let (stream, data) = (rig.stream()?, pattern(1, LARGE_COPY));
+    let (pinned, mut buffer) = (
+        HostBuffer::pinned_from(rig.device, &data)?,
+        stream.zeros(LARGE_COPY)?,
+    );
+    allow_copy_threads(rig.device, 0)?;
+    assert!(!is_staged(|| stream.copy(&*pinned.read()?, &mut buffer))?);
     let failure = cuda_mock::fail_always("cuMemHostAlloc", sys::CUDA_ERROR_OUT_OF_MEMORY.0);
-    (0..worth_a_ring).for_each(|_| assert_eq!(upload(&data), Ok(false)));
-    assert!(failure.fired());
+    assert!(!is_staged(|| stream.copy(&data, &mut buffer))? && failure.fired());
+    drop(failure);
+    assert!(is_staged(|| stream.copy(&data, &mut buffer))? && stream.download(&buffer)? == data);
     Ok(())
 }
 
 #[cfg(target_os = "linux")]
-fn copy_threads_are_capped_and_end_with_a_trim(rig: &Rig) -> Outcome {
-    let expect = |count| {
-        let is_ours = |task: &std::fs::DirEntry| {
-            let name = std::fs::read_to_string(task.path().join("comm"));
-            name.is_ok_and(|name| name == "cuda-safe-copy\n")
-        };
-        let tasks = || std::fs::read_dir("/proc/self/task").expect("this is Linux");
-        cuda_tests::eventually(&format!("there are {count} copy threads"), || {
-            tasks().flatten().filter(is_ours).count() == count
-        });
-    };
-    let (stream, data) = (rig.stream()?, vec![7_u8; 32 << 20]);
+fn copy_threads_are_capped_and_end_by_themselves(rig: &Rig) -> Outcome {
+    use cuda_tests::owned::footprint::{assert_helpers_end, helper_threads};
+
+    let (stream, data) = (rig.stream()?, vec![7_u8; 32 * MIB]);
     let mut buffer = stream.zeros(data.len())?;
     for threads in [5, 3] {
-        stage_copies(rig.device, threads)?;
-        expect(0);
-        (0..3).try_for_each(|_| stream.copy(&data, &mut buffer))?;
-        expect(threads);
+        allow_copy_threads(rig.device, threads)?;
+        assert_helpers_end();
+        stream.copy(&data, &mut buffer)?;
+        // One more may be doing the housekeeping.
+        assert!((1..=threads + 1).contains(&helper_threads()));
     }
-    rig.device.trim()?;
-    expect(0);
+    assert_helpers_end();
     Ok(())
 }
 
 fn a_copy_is_not_held_up_by_one_that_waits_for_its_stream(rig: &Rig) -> Outcome {
-    let (held, free, data) = (rig.stream()?, rig.stream()?, pattern(1, STAGED_BYTES));
+    let (held, free, data) = (rig.stream()?, rig.stream()?, pattern(1, LARGE_COPY));
     let (mut first, mut second) = (held.zeros(data.len())?, free.zeros(data.len())?);
-    stage_copies(rig.device, 2)?;
+    allow_copy_threads(rig.device, 2)?;
     let busy = Busy::on(&held)?;
     thread::scope(|scope| -> Outcome {
         let waiting = scope.spawn(|| held.copy(&data, &mut first));
         thread::sleep(Duration::from_millis(50));
-        let mut copy = || free.copy(&data, &mut second);
-        assert!(if on_mock() {
-            is_staged(copy)?
-        } else {
-            copy().is_ok()
-        });
+        free.copy(&data, &mut second)?;
         assert!(!waiting.is_finished());
         drop(busy);
         Ok(waiting.join().expect("it does not panic")?)
@@ -196,35 +224,36 @@ fn a_copy_is_not_held_up_by_one_that_waits_for_its_stream(rig: &Rig) -> Outcome 
 }
 
 fn a_staged_copy_is_refused_in_a_capture_and_leaves_others_intact(rig: &Rig) -> Outcome {
-    let (captured, stream, data) = (rig.stream()?, rig.stream()?, pattern(1, STAGED_BYTES));
-    let mut buffer = stream.zeros(STAGED_BYTES)?;
-    stage_copies(rig.device, 2)?;
-    let (raw, _current) = (captured.as_raw(), rig.device.make_current()?);
-    // SAFETY: the capture is ended, and its graph is never launched.
-    unsafe {
-        driver::stream_begin_capture(raw, sys::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+    let (captured, stream, data) = (rig.stream()?, rig.stream()?, pattern(1, LARGE_COPY));
+    let mut buffer = stream.zeros(LARGE_COPY)?;
+    allow_copy_threads(rig.device, 2)?;
+    let copies = || {
         assert_fails(captured.copy(&data, &mut buffer), Kind::Capturing, "slice");
-        stream.copy(&data, &mut buffer)?;
-        driver::graph_destroy(driver::stream_end_capture(raw)?)?;
-    }
+        stream.copy(&data, &mut buffer)
+    };
+    foreign_capture(&captured, copies)?.0?;
     assert!(stream.download(&buffer)? == data);
     Ok(())
 }
 
 fn a_staged_copy_reports_a_dead_device(rig: &Rig) -> Outcome {
-    let (stream, data) = (rig.stream()?, vec![7_u8; STAGED_BYTES]);
-    stage_copies(rig.device, 2)?;
+    let (stream, data) = (rig.stream()?, vec![7_u8; LARGE_COPY]);
+    allow_copy_threads(rig.device, 2)?;
     let mut buffer = stream.upload(&data)?;
     Kernels::load(rig.device)?.run(&stream, "die")?;
-    assert!(stream.download(&buffer).is_err_and(|it| it.is_sticky()));
+    for bytes in [MIB, LARGE_COPY] {
+        let mut slice = vec![9; bytes];
+        assert!((stream.copy(buffer.slice(..bytes)?, &mut slice)).is_err_and(|it| it.is_sticky()));
+        assert!(slice == vec![9; bytes]);
+    }
     assert!((stream.copy(&data, &mut buffer)).is_err_and(|it| it.is_sticky()));
     Ok(())
 }
 
 #[cfg(unix)]
 fn a_forked_child_is_refused_and_its_parent_goes_on(rig: &Rig) -> Outcome {
-    let (stream, data) = (rig.stream()?, pattern(1, STAGED_BYTES));
-    stage_copies(rig.device, 2)?;
+    let (stream, data) = (rig.stream()?, pattern(1, LARGE_COPY));
+    allow_copy_threads(rig.device, 2)?;
     let buffer = stream.upload(&data)?;
     assert!(cuda_tests::owned::in_child(|| {
         (stream.download(&buffer)).is_err_and(|error| error.kind() == Kind::Forked)
@@ -240,17 +269,18 @@ pub fn scenarios() -> Vec<Scenario> {
             a_long_series_of_small_uploads_arrives,
             every_byte_arrives_and_no_other_changes,
             a_staged_copy_is_ordered_with_other_streams,
-            threads_may_copy_at_once,
+            copies_of_any_size_arrive_on_several_threads,
             a_copy_is_not_held_up_by_one_that_waits_for_its_stream,
             a_staged_copy_is_refused_in_a_capture_and_leaves_others_intact;
         mock checked:
-            only_large_pageable_copies_are_staged_and_only_when_that_pays;
+            queued_uploads_stay_within_the_limit_and_then_wait,
+            pinned_slices_go_to_the_driver_and_so_do_others_without_memory_to_pin;
     ];
     let fatal = owned_scenarios![anywhere unchecked: a_staged_copy_reports_a_dead_device];
     scenarios.extend(fatal.into_iter().map(Scenario::unsanitized));
     #[cfg(target_os = "linux")]
     scenarios.extend(owned_scenarios![
-        anywhere checked: copy_threads_are_capped_and_end_with_a_trim
+        anywhere checked: copy_threads_are_capped_and_end_by_themselves
     ]);
     #[cfg(unix)]
     scenarios.extend(owned_scenarios![

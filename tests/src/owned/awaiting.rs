@@ -2,7 +2,6 @@
 //! helper threads.
 
 use std::{
-    fs,
     pin::Pin,
     sync::{
         Arc, Condvar, LazyLock, Mutex,
@@ -18,10 +17,9 @@ use cuda_safe::{Completion, Function, HostBuffer, LaunchConfig, Module, Result, 
 use super::{Busy, Outcome, Rig, leaks, reports};
 use crate::on_mock;
 
-/// The name of the library's threads.
-const HELPER: &str = "cuda-safe-await";
-/// How many of them there are.
-pub const HELPERS: usize = 8;
+/// How many futures the scenarios have pending at once.
+pub const SEVERAL: usize = 8;
+
 /// After this long, something that should happen counts as hung.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -110,16 +108,14 @@ impl<'a> Asleep<'a> {
     }
 }
 
-/// Leaves a stream whose last wait was short. Its next future asks the driver itself and then goes
-/// to the watcher, where a new stream's goes to a sleeper.
-pub fn make_quick(stream: &Stream) -> Result<()> {
+/// Leaves a stream whose last wait was long. Its next future goes straight to the watcher, where a
+/// new stream's first asks the driver itself.
+pub fn make_slow(stream: &Stream) -> Result<()> {
     let gate = Gate::on(stream)?;
-    let future = stream.completion();
+    let future = Asleep::new(stream.completion());
+    thread::sleep(Duration::from_millis(2));
     drop(gate);
-    stream.synchronize()?;
-    // A first poll that finds the result has waited for no time at all.
-    quiet_helpers();
-    block_on(future)
+    future.resume()
 }
 
 const GATE_PTX: &str = "
@@ -199,46 +195,6 @@ pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
     }
 }
 
-/// For each helper thread: whether it is asleep, and the kernel's account of its time and of how
-/// often it ran. It is empty on any system but Linux.
-pub fn helper_threads() -> Vec<(bool, String)> {
-    let tasks = fs::read_dir("/proc/self/task").into_iter().flatten();
-    let describe = |task: fs::DirEntry| {
-        let status = fs::read_to_string(task.path().join("status")).ok()?;
-        let switches = status.lines().filter(|line| line.contains("ctxt_switches"));
-        let time = fs::read_to_string(task.path().join("schedstat")).unwrap_or_default();
-        let account = (
-            status.contains("State:\tS"),
-            time + &String::from_iter(switches),
-        );
-        status.contains(HELPER).then_some(account)
-    };
-    tasks.flatten().filter_map(describe).collect()
-}
-
-/// Waits until no helper thread has run for a moment, and returns their accounts.
-pub fn quiet_helpers() -> Vec<(bool, String)> {
-    let mut before = helper_threads();
-    eventually("the helpers fell asleep", || {
-        thread::sleep(Duration::from_millis(3));
-        let earlier = std::mem::replace(&mut before, helper_threads());
-        before == earlier && before.iter().all(|(asleep, _)| *asleep)
-    });
-    before
-}
-
-/// Asserts that no helper thread runs at all, however briefly, in a third of a second.
-#[track_caller]
-pub fn assert_helpers_idle() {
-    if cfg!(target_os = "linux") {
-        // A thread names itself once it runs.
-        eventually("all helpers ran", || helper_threads().len() == HELPERS);
-        let before = quiet_helpers();
-        thread::sleep(Duration::from_millis(330));
-        assert_eq!(helper_threads(), before);
-    }
-}
-
 /// [`checked`](super::checked), for a scenario whose last frees may happen on helper threads.
 ///
 /// # Panics
@@ -261,13 +217,21 @@ pub fn drained(scenario: fn(&Rig) -> Outcome) {
 /// [`operations`](super::operations) apply.
 pub type Wait = (&'static str, fn(&Rig, &Task) -> Result<()>);
 
-/// Runs a future whose work cannot finish until it has gone to sleep. It needs the mock.
+/// Holds a stream back without a call that the mock's sweeps could fail.
+fn hold(stream: &Stream) -> Result<(Option<cuda_mock::Hold>, Option<Gate>)> {
+    Ok(match on_mock() {
+        true => (Some(cuda_mock::hold(stream.as_raw())), None),
+        false => (None, Some(Gate::on(stream)?)),
+    })
+}
+
+/// Runs a future whose work cannot finish until it has gone to sleep. It allocates nothing on the mock.
 fn held<'a>(
     task: &Task,
     stream: &Stream,
     begin: impl FnOnce() -> Result<Completion<'a>>,
 ) -> Result<()> {
-    let hold = cuda_mock::hold(stream.as_raw());
+    let hold = hold(stream)?;
     let mut future = begin()?;
     if let Poll::Ready(result) = task.run_until_asleep(&mut future) {
         return result;
@@ -305,10 +269,10 @@ pub const WAITS: &[Wait] = &[
             })
         })
     }),
-    ("more futures than sleepers", |rig, task| {
+    ("several futures at once", |rig, task| {
         let stream = rig.stream()?;
-        let hold = cuda_mock::hold(stream.as_raw());
-        let mut futures = [(); HELPERS].map(|()| stream.completion());
+        let hold = hold(&stream)?;
+        let mut futures = [(); SEVERAL].map(|()| stream.completion());
         futures.iter_mut().for_each(|it| _ = task.poll(it));
         drop(hold);
         let results = futures.map(|future| task.run(future));

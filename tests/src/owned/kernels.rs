@@ -16,11 +16,15 @@ pub struct Kernels {
 impl Kernels {
     /// Loads the module.
     pub fn load(device: Device) -> Result<Self> {
-        let module = Module::load(device, PTX)?;
-        Ok(Self {
-            add: module.function("add")?,
-            increment: module.function("increment")?,
-            module,
+        super::neighbour::stalling(|| {
+            let module = Module::load(device, PTX)?;
+            // The driver loads a kernel when it is first looked up.
+            module.untyped_function("count")?;
+            Ok(Self {
+                add: module.function("add")?,
+                increment: module.function("increment")?,
+                module,
+            })
         })
     }
 

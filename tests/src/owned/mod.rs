@@ -2,18 +2,22 @@
 
 pub mod awaiting;
 mod busy;
-pub mod fast_paths;
+mod capture;
+pub mod footprint;
 #[cfg(unix)]
 mod fork;
 mod kernels;
+pub mod neighbour;
 pub mod operations;
 pub mod reports;
+pub mod reusing;
 
 use cuda_mock::{Resource, ResourceKind};
 use cuda_safe::{Device, Error, Kind, Result, Stream, driver, owned::Pool, sys::driver as sys};
 
 pub use awaiting::drained;
 pub use busy::Busy;
+pub use capture::foreign_capture;
 #[cfg(unix)]
 pub use fork::in_child;
 pub use kernels::{Kernels, PTX};
@@ -53,14 +57,26 @@ impl Rig {
         Stream::new(self.device)
     }
 
+    /// Makes a raw call as a good neighbour would, so that it ruins no capture.
+    pub fn relaxed<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let relaxed = driver::thread_exchange_stream_capture_mode(&mut mode);
+        let result = call();
+        relaxed?;
+        driver::thread_exchange_stream_capture_mode(&mut mode).unwrap_or_else(cuda_safe::report);
+        result
+    }
+
     /// Lets all work finish, and has everything that was dropped or kept for reuse freed.
     ///
     /// # Panics
     /// If that fails.
     pub fn settle(&self) {
-        for device in [self.device, self.other] {
-            device.synchronize().expect("the device is alive");
-            device.trim().expect("the device is alive");
+        // One device's work may use the other's memory.
+        for step in [Device::synchronize, Device::trim] {
+            step(self.device)
+                .and(step(self.other))
+                .expect("the device is alive");
         }
     }
 }

@@ -1,8 +1,9 @@
-//! Every public operation of the owned layer, for the sweeps in `host_oom` and `failed_calls`.
+//! Every public operation of the owned layer, for the sweeps in `rules`, `host_oom` and `failed_calls`.
 //!
-//! To cover a new operation, add a function to [`OPERATIONS`]. It makes all that it needs, drops it
-//! again, and returns the first error. It allocates host memory only through the library or
-//! [`vector`], since any allocation may be the one that fails.
+//! To cover a new operation, add a function to [`OPERATIONS`]. A test fails until some function here
+//! calls it. The function makes all that it needs, drops it again, and returns the first error. It
+//! allocates host memory only through the library or [`vector`], since any allocation may be the one
+//! that fails. It wraps each call that is documented to wait for the whole device in [`stalling`].
 
 use std::alloc::Layout;
 
@@ -15,7 +16,11 @@ use cuda_safe::{
     sys::driver as sys,
 };
 
-use super::{Kernels, PTX, Rig, fast_paths, raw_pool};
+use super::{
+    Kernels, Rig,
+    neighbour::{Disturbance, disturbing, stalling},
+    raw_pool, reusing,
+};
 
 /// A name, and what to do.
 pub type Operation = (&'static str, fn(&Rig) -> Result<()>);
@@ -57,12 +62,13 @@ pub const OPERATIONS: &[Operation] = operations![
     adopt_managed_memory,
     adopt_a_stream,
     adopt_other_handles,
-    fast_paths::reuse_device_memory,
-    fast_paths::allocate_much,
-    fast_paths::reuse_pinned_memory,
-    fast_paths::overfill_the_outbox,
-    fast_paths::relay_both_ways,
-    fast_paths::stage_large_copies,
+    copy_between_pinned_buffers,
+    use_views,
+    reusing::reuse_device_memory,
+    reusing::reuse_pinned_memory,
+    reusing::reuse_temporaries,
+    reusing::stage_small_copies,
+    reusing::stage_large_copies,
 ];
 
 const DATA: [u32; 4] = [1, 2, 3, 4];
@@ -84,8 +90,11 @@ fn read_properties(rig: &Rig) -> Result<()> {
     assert!(device.memory_info()?.free <= device.total_memory()?);
     assert_ne!(device.uuid()?, [0; 16]);
     device.stream_priorities()?;
-    device.synchronize()?;
-    device.trim()
+    assert!(
+        !device.context()?.is_null() && device.attribute(sys::CU_DEVICE_ATTRIBUTE_WARP_SIZE)? == 32
+    );
+    disturbing(Disturbance::Synchronize, || device.synchronize())?;
+    stalling(|| device.trim())
 }
 
 fn make_current(rig: &Rig) -> Result<()> {
@@ -125,7 +134,7 @@ fn time_events(rig: &Rig) -> Result<()> {
     rig.stream()?.wait(&end)?;
     end.elapsed_since(&start)?;
     assert!(end.is_done()?);
-    Event::new(rig.device)?.synchronize()
+    Event::with_flags(rig.device, sys::CU_EVENT_BLOCKING_SYNC)?.synchronize()
 }
 
 fn allocate_and_fill(rig: &Rig) -> Result<()> {
@@ -145,6 +154,9 @@ fn allocate_from_a_pool(rig: &Rig) -> Result<()> {
     let (stream, pool) = (rig.stream()?, Pool::new(rig.device, 1 << 20)?);
     let _buffer = stream.zeros_in::<u32>(4, pool.clone())?;
     assert!((16..=pool.reserved_bytes()?).contains(&pool.used_bytes()?));
+    pool.set_keep_bytes(0)?;
+    // SAFETY: it is never read.
+    unsafe { stream.uninitialized_in::<u32>(4, pool.clone()) }?;
     pool.trim(0)
 }
 
@@ -193,6 +205,36 @@ fn use_pinned_memory(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+fn copy_between_pinned_buffers(rig: &Rig) -> Result<()> {
+    let stream = rig.stream()?;
+    let (mut from, mut to) = (
+        HostBuffer::pinned(rig.device, 3)?,
+        HostBuffer::pinned(rig.device, 3)?,
+    );
+    stream.fill(&mut from, [1_u32, 2])?;
+    stream.copy(&from, &mut to)?;
+    assert_eq!(*to.read()?, [[1, 2]; 3]);
+    assert!(!to.as_host_ptr().is_null());
+    Ok(())
+}
+
+fn use_views(rig: &Rig) -> Result<()> {
+    let stream = rig.stream()?;
+    let mut buffer = stream.upload(&DATA)?;
+    let (left, right) = buffer.view_mut().split_at(2)?;
+    let (from, to) = (left.view(), right.cast::<u8>()?.into_slice(4..)?);
+    assert!(from.len() == 2 && !to.is_empty() && from.device() == rig.device);
+    stream.submit(&[from.access(), to.access()], |raw| {
+        let (source, destination) = (from.device_ptr().as_raw(), to.device_ptr_mut().as_raw());
+        assert_eq!((source, destination), (from.as_ptr(), to.as_mut_ptr()));
+        // SAFETY: both views have a word, and are declared.
+        unsafe { driver::memcpy_async(destination as u64, source as u64, 4, raw) }
+    })?;
+    stream.fill_zeros(buffer.slice_mut(..1)?)?;
+    assert_eq!(stream.download(&buffer)?, [0, 2, 3, 1]);
+    Ok(())
+}
+
 fn drop_pinned_memory_in_use(rig: &Rig) -> Result<()> {
     let stream = rig.stream()?;
     let buffer = stream.upload(&HostBuffer::pinned_from(rig.device, &DATA)?)?;
@@ -207,7 +249,7 @@ fn register_a_vector(rig: &Rig) -> Result<()> {
     let registered = HostBuffer::register(rig.device, data);
     let mut buffer = registered.inspect_err(|rejected| assert_eq!(rejected.value, DATA))?;
     rig.stream()?.fill(buffer.slice_mut(2..)?, 0)?;
-    let data = buffer.into_vec()?;
+    let data = stalling(|| buffer.into_vec())?;
     assert_eq!(data, [1, 2, 0, 0]);
     drop(HostBuffer::register(rig.device, data)?);
     Ok(())
@@ -273,15 +315,26 @@ fn launch_kernels(rig: &Rig) -> Result<()> {
 }
 
 fn launch_with_attributes(rig: &Rig) -> Result<()> {
-    let count = Module::load(rig.device, PTX)?.function::<()>("count")?;
+    let count = Kernels::load(rig.device)?.module.function::<()>("count")?;
+    let (stream, one) = (rig.stream()?, LaunchConfig::new(1, 1));
     count.allow_shared_memory(50 << 10)?;
+    count.set_attribute(sys::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 50)?;
     assert!(count.max_active_blocks(32, 0)? > 0 && count.best_occupancy(0)?.block.x > 0);
+    assert!(
+        count.max_active_clusters(one.with_cluster(1))? > 0 && count.parameter_size(0)?.is_none()
+    );
     // SAFETY: the kernel touches only its module's global, on one thread.
-    unsafe { count.launch(&rig.stream()?, LaunchConfig::new(1, 1).cooperative(), ()) }
+    unsafe {
+        count.launch(&stream, one.cooperative(), ())?;
+        count.launch_raw(&stream, one.with_shared_memory(8), &[], &[])?;
+    }
+    assert_eq!(count.module().device(), rig.device);
+    Ok(())
 }
 
 fn fail_to_load(rig: &Rig) -> Result<()> {
-    let failure = Module::load(rig.device, ".version 8.0\nnonsense;").expect_err("it is not PTX");
+    let failure = stalling(|| Module::load(rig.device, ".version 8.0\nnonsense;"))
+        .expect_err("it is not PTX");
     if failure.error().code() != Some(sys::CUDA_ERROR_INVALID_PTX.0) {
         return Err(failure.error());
     }
@@ -300,11 +353,13 @@ fn use_globals(rig: &Rig) -> Result<()> {
 
 fn replay_a_graph(rig: &Rig) -> Result<()> {
     let mut result = HostBuffer::pinned(rig.device, 4)?;
+    let kernels = Kernels::load(rig.device)?;
     let graph = Graph::capture(rig.device, |stream| {
         let mut scratch = stream.zeros(4)?;
-        Kernels::load(rig.device)?.increment(stream, &mut scratch)?;
+        kernels.increment(stream, &mut scratch)?;
         stream.copy(&scratch, &mut result)
     })?;
+    drop(kernels);
     graph.launch(&rig.stream()?)?;
     graph.launch(&rig.stream()?)?;
     drop(graph);
@@ -320,7 +375,6 @@ fn replay_branches(rig: &Rig) -> Result<()> {
         stream.fill(&mut first, 7)?;
         branch.copy(&first, &mut second)
     })?;
-    // The second launch follows a wait, and so notes its buffers only once it is queued.
     for _ in 0..2 {
         graph.launch(&stream)?;
         assert_eq!(stream.download(&second)?, [7; 4]);
@@ -368,7 +422,16 @@ fn adopt_device_memory(rig: &Rig) -> Result<()> {
         };
         DeviceBuffer::from_raw(pointer, 4, &stream, Direct).inspect_err(free)?;
     }
-    Ok(())
+    let pointer = stream.upload(&DATA)?.into_raw()?;
+    // SAFETY: the memory is initialised, and is ours until the documented call frees it.
+    unsafe {
+        let borrowed = DeviceBuffer::borrow_raw(pointer, 4, &stream);
+        let elements = borrowed.and_then(|buffer| stream.download(&buffer));
+        let freed = rig.relaxed(|| driver::mem_free_async(pointer as u64, stream.as_raw()));
+        assert_eq!(elements?, DATA);
+        freed?;
+    }
+    stream.synchronize()
 }
 
 fn adopt_pinned_memory(rig: &Rig) -> Result<()> {
@@ -409,20 +472,19 @@ fn adopt_other_handles(rig: &Rig) -> Result<()> {
     let device = rig.device;
     // SAFETY: each handle is of this device, and has one owner at a time. The graph is empty.
     unsafe {
-        Event::from_raw(device, Event::new(device)?.into_raw(), Owned)?;
-        Graph::from_raw(
-            device,
-            Graph::capture(device, |_| Ok(()))?.into_raw(),
-            Owned,
-        )?;
-
-        let raw = raw_pool(device)?;
+        let raw = Event::new(device)?.into_raw();
+        let destroy = |_: &_| clean_up(device, || driver::event_destroy(raw));
+        Event::from_raw(device, raw, Owned).inspect_err(destroy)?;
+        let raw = Graph::capture(device, |_| Ok(()))?.into_raw();
+        let destroy = |_: &_| clean_up(device, || driver::graph_exec_destroy(raw));
+        Graph::from_raw(device, raw, Owned).inspect_err(destroy)?;
+        let raw = rig.relaxed(|| raw_pool(device))?;
         let destroy = |_: &_| clean_up(device, || driver::mem_pool_destroy(raw));
         let adopt = |raw| Pool::from_raw(device, raw, Owned).inspect_err(destroy);
         let pool = adopt(adopt(raw)?.into_raw())?;
         rig.stream()?.zeros_in::<u32>(4, pool)?;
 
-        let raw = Module::load(device, PTX)?.into_raw();
+        let raw = Kernels::load(device)?.module.into_raw();
         let unload = |_: &_| clean_up(device, || driver::module_unload(raw));
         let module = Module::from_raw(device, raw, Owned).inspect_err(unload)?;
         Function::from_raw(&module, module.untyped_function("count")?.as_raw())?.typed::<()>()?;

@@ -4,7 +4,9 @@ use core::ffi::c_void;
 
 use bytemuck::Pod;
 
-use crate::owned::{Access, DeviceBuffer, Global, HostBuffer, View, ViewMut};
+use super::module::Global;
+use crate::owned::memory::{DeviceBuffer, HostBuffer, View, ViewMut};
+use crate::owned::order::Access;
 
 /// A kernel's parameter types, as a tuple of up to 24.
 pub trait Parameters {

@@ -1,12 +1,10 @@
 //! The shape of a launch.
 
-use core::ptr;
+use core::{mem::MaybeUninit, ptr};
 
-use crate::{
-    Result,
-    owned::invalid,
-    sys::driver::{self as sys, CUstream},
-};
+use crate::Result;
+use crate::owned::base::invalid;
+use crate::sys::driver::{self as sys, CUstream};
 
 /// A size along three axes. A number, or a pair, leaves the other axes at 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +89,34 @@ impl LaunchConfig {
         self
     }
 
+    /// A number that differs between almost any two configurations, and is never zero.
+    #[inline]
+    pub(super) fn fingerprint(&self) -> u64 {
+        let (grid, block, cluster) = (
+            self.grid,
+            self.block,
+            self.cluster.unwrap_or((0, 0, 0).into()),
+        );
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        let words = [
+            pair(grid.x, grid.y),
+            pair(grid.z, block.x),
+            pair(block.y, block.z),
+            pair(cluster.x, cluster.y),
+            pair(
+                cluster.z,
+                u32::from(self.cooperative) | u32::from(self.cluster.is_some()) << 1,
+            ),
+            self.shared_memory as u64,
+        ];
+        let mix = |hash: u64, word: &u64| {
+            (hash ^ word)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(29)
+        };
+        words.iter().fold(0, mix) | 1
+    }
+
     /// Calls `call` with the driver's form of this, which points into the stack.
     #[inline]
     pub(super) fn with_raw<R>(
@@ -98,17 +124,20 @@ impl LaunchConfig {
         stream: CUstream,
         call: impl FnOnce(&sys::CUlaunchConfig) -> Result<R>,
     ) -> Result<R> {
-        let mut attributes = [sys::CUlaunchAttribute::default(); 2];
+        // The records are large, so only those that are needed are written.
+        let mut attributes = [MaybeUninit::<sys::CUlaunchAttribute>::uninit(); 2];
         let [first, second] = &mut attributes;
-        let mut next = first;
+        let mut vacant = first;
         if let Some(Dimensions { x, y, z }) = self.cluster {
+            let next = vacant.write(Default::default());
             next.id = sys::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
             next.value.clusterDim.x = x;
             next.value.clusterDim.y = y;
             next.value.clusterDim.z = z;
-            next = second;
+            vacant = second;
         }
         if self.cooperative {
+            let next = vacant.write(Default::default());
             next.id = sys::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
             next.value.cooperative = 1;
         }
@@ -126,7 +155,7 @@ impl LaunchConfig {
             attrs: if count == 0 {
                 ptr::null_mut()
             } else {
-                attributes.as_mut_ptr()
+                attributes.as_mut_ptr().cast()
             },
             numAttrs: count,
         })

@@ -1,17 +1,21 @@
 //! A kernel of a module: checking its signature, launching it, and asking how to.
 
-use core::{ffi::c_void, fmt, marker::PhantomData, ptr};
+use core::{
+    cmp::Ordering,
+    ffi::{CStr, c_void},
+    fmt,
+    marker::PhantomData,
+    ptr,
+};
 
-use super::{
-    arguments::{Arguments, Parameters},
-    config::LaunchConfig,
-    module::Module,
-};
-use crate::{
-    Result, driver,
-    owned::{Access, Stream, handle::non_null, invalid, order::submit::Accesses},
-    sys::driver::{self as sys, CUfunction, CUfunction_attribute, CUstream},
-};
+use super::arguments::{Arguments, Parameters};
+use super::rehearsal::{Accepted, rehearse};
+use super::{config::LaunchConfig, module::Module};
+use crate::owned::base::{invalid, non_null};
+use crate::owned::order::{Access, Accesses};
+use crate::owned::stream::Stream;
+use crate::sys::driver::{self as sys, CUfunction, CUfunction_attribute, CUstream};
+use crate::{Result, driver};
 
 /// A kernel whose parameters are the tuple `P`. It keeps its module loaded.
 pub struct Function<P> {
@@ -24,18 +28,27 @@ pub struct Function<P> {
 pub enum Untyped {}
 
 /// The part of a function that does not depend on its parameters.
-#[derive(Clone)]
 struct Kernel {
     module: Module,
     raw: CUfunction,
+    accepted: Accepted,
 }
 
 // SAFETY: a function handle may be used from any thread.
 unsafe impl Send for Kernel {}
-// SAFETY: as for `Send`.
+// SAFETY: the handle never changes, and the other fields are `Sync`.
 unsafe impl Sync for Kernel {}
 
 impl Kernel {
+    fn new(module: &Module, raw: CUfunction) -> Self {
+        let (module, accepted) = (module.clone(), Accepted::default());
+        Self {
+            module,
+            raw,
+            accepted,
+        }
+    }
+
     fn parameter_size(&self, index: usize) -> Result<Option<usize>> {
         let _current = self.module.device().enter()?;
         // SAFETY: the module keeps the function valid.
@@ -47,27 +60,42 @@ impl Kernel {
         }
     }
 
+    /// The name for a message, which can do without it.
+    fn name(&self) -> &str {
+        // SAFETY: the module keeps the function valid, and with it the name.
+        let name: Option<&CStr> = unsafe { driver::func_get_name(self.raw) }.ok();
+        name.and_then(|name| name.to_str().ok())
+            .unwrap_or("the kernel")
+    }
+
     fn check_parameters(&self, sizes: &[usize]) -> Result<()> {
-        for (index, &expected) in sizes.iter().enumerate() {
-            match self.parameter_size(index)? {
-                Some(size) if size == expected => {}
-                Some(_) => {
-                    return Err(invalid(
-                        &"a parameter's size differs from the kernel's: see Function::parameter_size",
-                    ));
-                }
-                None => return Err(invalid(&"the kernel has fewer parameters than the tuple")),
+        let mut count = 0;
+        while let Some(size) = self.parameter_size(count)? {
+            if let Some(given) = sizes.get(count).filter(|&&given| given != size) {
+                let (error, name) = (
+                    invalid(&"a parameter's size differs from the kernel's"),
+                    self.name(),
+                );
+                return Err(error.detailed(format_args!(
+                    "parameter {count} (from 0) of {name} has {size} bytes, and the tuple's has {given}"
+                )));
             }
+            count += 1;
         }
-        match self.parameter_size(sizes.len())? {
-            Some(_) => Err(invalid(&"the kernel has more parameters than the tuple")),
-            None => Ok(()),
-        }
+        let error = match count.cmp(&sizes.len()) {
+            Ordering::Equal => return Ok(()),
+            Ordering::Less => invalid(&"the kernel has fewer parameters than the tuple"),
+            Ordering::Greater => invalid(&"the kernel has more parameters than the tuple"),
+        };
+        let (name, given) = (self.name(), sizes.len());
+        Err(error.detailed(format_args!(
+            "{name} has {count}, and the tuple has {given}"
+        )))
     }
 
     /// # Safety
     ///
-    /// As for [`Function::launch_raw`].
+    /// The terms are those of [`Function::launch_raw`].
     unsafe fn launch(
         &self,
         stream: &Stream,
@@ -76,17 +104,24 @@ impl Kernel {
         accesses: &[Access<'_>],
     ) -> Result<()> {
         let _current = stream.device().enter()?;
-        let all = Accesses {
-            module: self.module.0.access(),
-            ..Accesses::of(accesses)
-        };
-        // SAFETY: `run` orders the module and the buffers, and the caller vouches for the rest.
-        stream.run(&all, |raw| unsafe { self.queue(raw, config, parameters) })
+        let (timeline, fingerprint) = (stream.timeline(), config.fingerprint());
+        let (code, listed, kept) = (self.module.access(), accesses, &[]);
+        // SAFETY: the module and the buffers are declared, and the caller vouches for the rest.
+        let launch = |raw| unsafe { self.queue(raw, config, parameters) };
+        stream.queue().submit(&Accesses { code, listed, kept }, || {
+            if self.accepted.contains(fingerprint) {
+                return launch(timeline.raw());
+            }
+            if stream.recording().is_some() || timeline.is_captured_by_others()? {
+                rehearse(stream.device(), &launch)?;
+            }
+            launch(timeline.raw()).map(|()| self.accepted.insert(fingerprint))
+        })
     }
 
     /// # Safety
     ///
-    /// As for `cuLaunchKernelEx`.
+    /// The terms are those of [`driver::launch_kernel_ex`].
     #[inline]
     unsafe fn queue(
         &self,
@@ -116,8 +151,7 @@ impl Function<Untyped> {
     ///
     /// `raw` must be a function of `module`.
     pub unsafe fn from_raw(module: &Module, raw: CUfunction) -> Result<Self> {
-        let (module, raw) = (module.clone(), non_null(raw)?);
-        Ok(Self::new(Kernel { module, raw }))
+        Ok(Self::new(Kernel::new(module, non_null(raw)?)))
     }
 
     /// Checks the number and sizes of the kernel's parameters against the tuple `P`.
@@ -158,7 +192,7 @@ impl<P> Function<P> {
     ///
     /// # Safety
     ///
-    /// As for [`Self::launch`]. `parameters` must point to a value for each of the kernel's
+    /// The terms of [`Self::launch`] apply. `parameters` must point to a value for each of the kernel's
     /// parameters, and `accesses` must declare the buffers among them.
     pub unsafe fn launch_raw(
         &self,
@@ -196,6 +230,7 @@ impl<P> Function<P> {
     /// Changes one of the properties that can be set.
     pub fn set_attribute(&self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
         let _current = self.module().device().enter()?;
+        self.kernel.accepted.clear();
         // SAFETY: the module keeps the function valid.
         unsafe { driver::func_set_attribute(self.as_raw(), attribute, value) }
     }
@@ -241,7 +276,7 @@ impl<P> Function<P> {
 
 impl<P> Clone for Function<P> {
     fn clone(&self) -> Self {
-        Self::new(self.kernel.clone())
+        Self::new(Kernel::new(self.module(), self.as_raw()))
     }
 }
 

@@ -5,3 +5,4 @@ pub(crate) mod config;
 pub(crate) mod function;
 mod image;
 pub(crate) mod module;
+mod rehearsal;

@@ -5,30 +5,22 @@ use core::{ffi::CStr, fmt, marker::PhantomData};
 
 use bytemuck::Pod;
 
-use super::{
-    arguments::Parameters,
-    function::{Function, Untyped},
-    image,
-};
-use crate::{
-    Error, Result, driver, fallible,
-    owned::{
-        Device, Ownership, Retained, View,
-        handle::{Handle, non_null},
-        invalid,
-        memory::view::buffer_methods,
-        order::tracked::Place,
-    },
-    sys::driver::{self as sys, CUmodule},
-};
+use super::function::{Function, Untyped};
+use super::{arguments::Parameters, image};
+use crate::owned::base::{Device, Handle, Ownership, invalid};
+use crate::owned::memory::{View, buffer_methods};
+use crate::owned::order::{Access, Cost, Dropped, Place, Tracked, Uses, housekeeping};
+use crate::sys::driver::{self as sys, CUmodule};
+use crate::{Error, Result, driver, fallible};
 
 const LOG_BYTES: usize = 16 << 10;
 
 /// Code loaded on one device. Clones are the same module.
 ///
 /// It stays loaded while its functions, its globals, or work or graphs that use them, are alive.
+/// Unloading stalls the whole device, so it then waits until the device is idle.
 #[derive(Clone)]
-pub struct Module(pub(super) Retained<Handle<sys::CUmod_st>>);
+pub struct Module(Tracked<Dropped<Handle<sys::CUmod_st>>>);
 
 /// Why a module did not load, with what the driver's compiler had to say.
 #[derive(Clone, Debug)]
@@ -48,6 +40,8 @@ pub struct Global<T> {
 
 impl Module {
     /// Loads PTX text (with or without a trailing NUL), a cubin or a fatbin.
+    ///
+    /// The driver may wait for the whole device, here and when a kernel is first looked up.
     pub fn load(device: Device, image: impl AsRef<[u8]>) -> core::result::Result<Self, LoadError> {
         Self::load_bytes(device, image.as_ref())
     }
@@ -60,14 +54,22 @@ impl Module {
             sys::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
         let values = [log.as_mut_ptr().cast(), LOG_BYTES as *mut _];
-        let _current = device.enter()?;
-        // SAFETY: `prepare` has checked and terminated the image, and the log has the size given.
-        let loaded = device.allocate_with_retry(|| unsafe {
-            driver::module_load_data_ex(image.as_ptr().cast(), &options, &mut { values })
-        });
+        let _entered = device.enter_relaxed()?;
+        // Loading stalls the device anyway, so this is the time to unload what was dropped.
+        housekeeping::release_stalling(device, Cost::Stall, true);
+        // SAFETY: `prepare` has checked and terminated the image, and the log has the size given. The
+        // module is new, and is unloaded only after its work.
+        let loaded = unsafe {
+            let load =
+                || driver::module_load_data_ex(image.as_ptr().cast(), &options, &mut { values });
+            Handle::create(
+                device,
+                || device.allocate_with_retry(load),
+                driver::module_unload,
+            )
+        };
         match loaded {
-            // SAFETY: the module is new.
-            Ok(raw) => Ok(unsafe { Self::track(device, raw, Ownership::Owned) }?),
+            Ok(handle) => Ok(Self::track(handle)?),
             Err(error) => {
                 let text = log.split(|&byte| byte == 0).next().unwrap_or_default();
                 let log = fallible::lossy_string(text.trim_ascii())?;
@@ -76,13 +78,19 @@ impl Module {
         }
     }
 
-    /// # Safety
-    ///
-    /// As for [`Self::from_raw`].
-    unsafe fn track(device: Device, raw: CUmodule, ownership: Ownership) -> Result<Self> {
-        // SAFETY: the caller vouches for the module, and `Retained` drops it after its work.
-        let handle = unsafe { Handle::new(device, raw, ownership, driver::module_unload) };
-        Retained::placed(device, Place::Module, handle).map(Self)
+    fn track(handle: Handle<sys::CUmod_st>) -> Result<Self> {
+        let (device, handle) = (handle.device(), Dropped(handle, Cost::Stall));
+        Tracked::new(device, Place::Module, Uses::default(), handle).map(Self)
+    }
+
+    fn handle(&self) -> &Handle<sys::CUmod_st> {
+        &self.0.value().0
+    }
+
+    /// What a launch declares.
+    #[inline]
+    pub(super) fn access(&self) -> Access<'_> {
+        Access::new(self.0.resource(), false)
     }
 
     /// Wraps a module that other code loaded.
@@ -92,27 +100,25 @@ impl Module {
     /// `raw` must be a module of the device's primary context that stays loaded while anything made
     /// from this is alive or running. If it is owned, nothing else may unload it.
     pub unsafe fn from_raw(device: Device, raw: CUmodule, ownership: Ownership) -> Result<Self> {
-        // SAFETY: the caller vouches for the module and for who owns it.
-        unsafe {
-            let module = Self::track(device, non_null(raw)?, Ownership::Borrowed)?;
-            module.0.set_ownership(ownership);
-            Ok(module)
-        }
+        let module = Self::track(Handle::borrow(device, raw, driver::module_unload)?)?;
+        // SAFETY: the caller vouches for who owns it, and it is unloaded only after its work.
+        unsafe { module.handle().set_ownership(ownership) };
+        Ok(module)
     }
 
     /// The raw handle, valid while the module lives.
     pub fn as_raw(&self) -> CUmodule {
-        self.0.raw()
+        self.handle().raw()
     }
 
     /// Gives up the handle. Clones, functions and globals go on borrowing it.
     pub fn into_raw(self) -> CUmodule {
-        self.0.disown()
+        self.handle().disown()
     }
 
     /// The device that the code is loaded on.
     pub fn device(&self) -> Device {
-        self.0.device()
+        self.handle().device()
     }
 
     /// Finds a kernel, and checks the number and sizes of its parameters against the tuple `P`.
@@ -141,8 +147,7 @@ impl Module {
         let find = |name: &CStr| unsafe { driver::module_get_global(self.as_raw(), name) };
         let (address, bytes) = self.look_up(name, find)?;
         // SAFETY: the module owns these bytes, and the host cannot reach them.
-        let view = unsafe { View::<u8>::new(self.0.tracked(), address, bytes) };
-        self.0.tracked().history.turns.require();
+        let view = unsafe { View::<u8>::new(self.0.resource(), address, bytes) };
         Ok(Global {
             module: self.clone(),
             address,
@@ -155,7 +160,7 @@ impl Module {
         let name: Vec<u8> = fallible::nul_terminated(name.as_bytes())?;
         let name =
             CStr::from_bytes_with_nul(&name).map_err(|_| invalid(&"the name contains a NUL"))?;
-        let _current = self.device().enter()?;
+        let _entered = self.device().enter_relaxed()?;
         find(name)
     }
 }
@@ -175,7 +180,7 @@ impl<T: Pod> Global<T> {
     /// All elements, for work that reads them.
     pub fn view(&self) -> View<'_, T> {
         // SAFETY: `Module::global` checked that the module owns these aligned elements.
-        unsafe { View::new(self.module.0.tracked(), self.address, self.length) }
+        unsafe { View::new(self.module.0.resource(), self.address, self.length) }
     }
 }
 

@@ -8,13 +8,8 @@ use core::{
     ptr::NonNull,
 };
 
-use crate::{
-    Result,
-    owned::{
-        context::{is_forked, refuse_fork},
-        order::history::History,
-    },
-};
+use crate::Result;
+use crate::owned::order::{HostAccess, Resource};
 
 /// A [`HostBuffer`](crate::HostBuffer)'s elements, which no work is writing.
 pub struct ReadGuard<'a, T> {
@@ -27,39 +22,15 @@ pub struct WriteGuard<'a, T>(ReadGuard<'a, T>, core::marker::PhantomData<&'a mut
 
 // SAFETY: a guard is a borrowed slice, and the access that it ends is under a lock.
 unsafe impl<T: Send + Sync> Send for ReadGuard<'_, T> {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared guard only reads the slice.
 unsafe impl<T: Sync> Sync for ReadGuard<'_, T> {}
-
-struct HostAccess<'a> {
-    history: &'a History,
-    write: bool,
-}
-
-impl<'a> HostAccess<'a> {
-    fn begin(history: &'a History, write: bool) -> Result<Self> {
-        // A child may not even have the pages.
-        refuse_fork()?;
-        history.begin_host_access(write);
-        let access = Self { history, write };
-        history.wait_on_host(write)?;
-        Ok(access)
-    }
-}
-
-impl Drop for HostAccess<'_> {
-    fn drop(&mut self) {
-        if !is_forked() {
-            self.history.end_host_access(self.write);
-        }
-    }
-}
 
 impl<'a, T> ReadGuard<'a, T> {
     /// # Safety
     ///
-    /// `elements` must be what `history` is about, and be borrowed for `'a`.
-    pub(crate) unsafe fn new(history: &'a History, elements: NonNull<[T]>) -> Result<Self> {
-        let _access = HostAccess::begin(history, false)?;
+    /// `elements` must be the memory of `resource`, and be borrowed for `'a`.
+    pub(crate) unsafe fn new(resource: &'a Resource, elements: NonNull<[T]>) -> Result<Self> {
+        let _access = HostAccess::begin(resource, false)?;
         Ok(Self { elements, _access })
     }
 }
@@ -67,9 +38,9 @@ impl<'a, T> ReadGuard<'a, T> {
 impl<'a, T> WriteGuard<'a, T> {
     /// # Safety
     ///
-    /// `elements` must be what `history` is about, and be borrowed exclusively for `'a`.
-    pub(crate) unsafe fn new(history: &'a History, elements: NonNull<[T]>) -> Result<Self> {
-        let _access = HostAccess::begin(history, true)?;
+    /// `elements` must be the memory of `resource`, and be borrowed exclusively for `'a`.
+    pub(crate) unsafe fn new(resource: &'a Resource, elements: NonNull<[T]>) -> Result<Self> {
+        let _access = HostAccess::begin(resource, true)?;
         Ok(Self(
             ReadGuard { elements, _access },
             core::marker::PhantomData,

@@ -2,37 +2,27 @@
 
 use alloc::vec::Vec;
 use core::{
-    alloc::Layout,
-    fmt,
     mem::{self, ManuallyDrop},
     ptr::NonNull,
 };
 
 use bytemuck::Pod;
 
-use super::{
-    check_address,
-    guard::{ReadGuard, WriteGuard},
-    host_memory::{HostMemory, HostSource, device_address},
-    layout_of,
-    view::{View, buffer_methods},
-};
-use crate::{
-    Error, Result, driver,
-    fallible::{self, Shared},
-    owned::{
-        Device, Ownership, Retained, Stream, invalid, or_report,
-        order::{history::History, tracked::Place},
-    },
-    sys::driver as sys,
-};
+use super::guard::{ReadGuard, WriteGuard};
+use super::host_memory::{HostMemory, HostSource};
+use super::view::{View, buffer_methods};
+use super::{check_address, layout_of, rejected::Rejected};
+use crate::owned::base::{Device, Ownership, invalid};
+use crate::owned::order::{Place, Tracked, Uses};
+use crate::owned::stream::Stream;
+use crate::{Result, driver, fallible};
 
 /// An array that the host can read and write, and that copies and kernels can use directly.
 ///
 /// The host reaches it through [`Self::read`] and [`Self::write`], which first wait for the work
 /// that conflicts. Dropping it does not wait for work: the memory is freed when that has finished.
 pub struct HostBuffer<T> {
-    memory: Retained<HostMemory>,
+    memory: Tracked<HostMemory>,
     pointer: NonNull<T>,
     length: usize,
 }
@@ -41,14 +31,6 @@ pub struct HostBuffer<T> {
 unsafe impl<T: Send> Send for HostBuffer<T> {}
 // SAFETY: a shared borrow only reads them.
 unsafe impl<T: Sync> Sync for HostBuffer<T> {}
-
-/// An error that hands back the value which the call would have consumed.
-pub struct Rejected<V> {
-    /// Why the call failed.
-    pub error: Error,
-    /// The value, unchanged.
-    pub value: V,
-}
 
 impl<T: Pod> HostBuffer<T> {
     /// Zeroed page-locked memory, which copies use at full speed and without blocking. It is also
@@ -89,21 +71,34 @@ impl<T: Pod> HostBuffer<T> {
     }
 
     fn allocate(device: Device, length: usize, source: HostSource) -> Result<Self> {
+        let layout = layout_of::<T>(length)?;
         Self::track(
-            HostMemory::allocate(device, layout_of::<T>(length)?, source)?,
+            device,
+            HostMemory::allocate(device, layout, source)?,
             length,
         )
     }
 
-    fn track(memory: HostMemory, length: usize) -> Result<Self> {
-        let (device, pointer) = (memory.handle.device(), memory.handle.raw());
-        // A translated address is good for one device only.
-        let portable = memory.address == pointer as u64;
+    fn track(device: Device, memory: HostMemory, length: usize) -> Result<Self> {
+        let place = Place::Host {
+            // A translated address is good for one device only.
+            portable: memory.address == memory.pointer as u64,
+            managed: memory.source == HostSource::Managed,
+        };
         Ok(Self {
-            memory: Retained::placed(device, Place::Host { portable }, memory)?,
-            pointer: NonNull::new(pointer.cast()).unwrap_or(NonNull::dangling()),
+            pointer: NonNull::new(memory.pointer.cast()).unwrap_or(NonNull::dangling()),
+            memory: Tracked::new(device, place, Uses::default(), memory)?,
             length,
         })
+    }
+
+    fn memory_mut(&mut self) -> &mut HostMemory {
+        // SAFETY: the buffer never clones its `Tracked`.
+        unsafe { self.memory.value_mut() }
+    }
+
+    fn is_used_by_a_graph(&self) -> bool {
+        self.memory.resource().owner_count() > 1
     }
 
     /// Pins and maps a vector where it is. [`Self::into_vec`] gives it back.
@@ -123,38 +118,36 @@ impl<T: Pod> HostBuffer<T> {
             drop(mem::take(data));
             return Ok(empty);
         }
-        let source = HostSource::Registered(layout_of::<T>(data.capacity())?);
-        let pointer = data.as_mut_ptr().cast();
-        let _current = device.enter()?;
-        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
-        // SAFETY: the block is the vector's, and is not freed until it is unregistered.
-        let register = || unsafe { driver::mem_host_register(pointer, bytes, flags) };
-        device.allocate_with_retry(register)?;
-        // SAFETY: the block is registered, and is made owned only once nothing can fail.
-        let adopted = device_address(device, pointer, true).and_then(|address| unsafe {
-            let mut memory = HostMemory::borrowed(device, pointer, source);
-            memory.address = address;
-            let buffer = Self::track(memory, length)?;
-            buffer.memory.handle.set_ownership(Ownership::Owned);
-            Ok(buffer)
-        });
-        // SAFETY: it was registered just now, and no work uses it.
-        let undo = || or_report(unsafe { driver::mem_host_unregister(pointer) });
-        if adopted.is_err() && undo().is_none() {
-            // The caller would free a block that is still pinned, so it gets a copy.
-            if let Ok(copy) = fallible::to_vec(data) {
-                mem::forget(mem::replace(data, copy));
+        let (pointer, block) = (data.as_mut_ptr().cast(), layout_of::<T>(data.capacity())?);
+        // SAFETY: the block is the vector's, which does not free it while it is registered.
+        let mut registration = unsafe { HostMemory::register(device, pointer, bytes) }?;
+        let adopted = (registration.borrowed(device, HostSource::Registered(block)))
+            .and_then(|memory| Self::track(device, memory, length));
+        match adopted {
+            Ok(mut buffer) => {
+                buffer.memory_mut().take_over(registration);
+                Ok(buffer)
+            }
+            Err(error) => {
+                if !registration.undo() {
+                    // The caller would free a block that is still pinned, so it gets a copy.
+                    if let Ok(copy) = fallible::to_vec(data) {
+                        mem::forget(mem::replace(data, copy));
+                    }
+                }
+                Err(error)
             }
         }
-        adopted
     }
 
-    /// Waits for the work that uses the buffer, and returns its elements. A registered vector is
-    /// unpinned and returned without a copy, unless a graph still uses it.
+    /// Waits for the work that uses the buffer, and returns its elements.
+    ///
+    /// A registered vector is unpinned and returned without a copy, unless a graph still uses it.
+    /// Unpinning waits for the whole device. To avoid that, copy from [`Self::read`] and drop this.
     pub fn into_vec(mut self) -> core::result::Result<Vec<T>, Rejected<Self>> {
-        match self.memory.source {
-            HostSource::Registered(block) if Shared::is_unique(self.memory.tracked()) => {
-                self.unregister(block)
+        match self.memory.value().source {
+            HostSource::Registered(block) if !self.is_used_by_a_graph() => {
+                self.unregister(block.size() / size_of::<T>())
             }
             _ => self.read().and_then(|elements| fallible::to_vec(&elements)),
         }
@@ -162,13 +155,12 @@ impl<T: Pod> HostBuffer<T> {
     }
 
     /// On success the buffer no longer owns its memory, and must only be dropped.
-    fn unregister(&mut self, block: Layout) -> Result<Vec<T>> {
+    fn unregister(&mut self, capacity: usize) -> Result<Vec<T>> {
         drop(self.write()?);
-        let _current = self.device().enter()?;
+        let _entered = self.device().enter_relaxed()?;
         // SAFETY: we registered it, its work has finished, and no graph can queue more.
-        unsafe { driver::mem_host_unregister(self.memory.handle.raw()) }?;
-        self.memory.handle.disown();
-        let capacity = block.size() / size_of::<T>();
+        unsafe { driver::mem_host_unregister(self.pointer.as_ptr().cast()) }?;
+        self.memory_mut().disown();
         // SAFETY: these are the parts of the vector that was registered.
         Ok(unsafe { Vec::from_raw_parts(self.pointer.as_ptr(), self.length, capacity) })
     }
@@ -191,20 +183,41 @@ impl<T: Pod> HostBuffer<T> {
         if pointer.is_null() {
             return Self::pinned(device, length);
         }
-        let buffer = Self::track(HostMemory::identify(device, pointer.cast())?, length)?;
+        let buffer = Self::track(
+            device,
+            HostMemory::identify(device, pointer.cast())?,
+            length,
+        )?;
         // SAFETY: the caller vouches for who owns it.
-        unsafe { buffer.memory.handle.set_ownership(ownership) };
+        unsafe { buffer.memory.value().set_ownership(ownership) };
         Ok(buffer)
     }
 
-    /// Waits for the work that uses the buffer, and gives up the memory as it is: to be freed with
-    /// `cuMemFreeHost` if pinned and `cuMemFree` if managed. It is null if the buffer is empty. A
-    /// graph that uses the buffer goes on borrowing the memory.
+    /// Waits for the work that uses the buffer, and gives up its elements: to be freed with
+    /// `cuMemFreeHost` if pinned and `cuMemFree` if managed. The result is null if there are none.
+    ///
+    /// `cuMemFreeHost` cannot free a part of this crate's own memory. So a buffer from
+    /// [`Self::pinned`] is first copied to a new allocation, at another address than
+    /// [`Self::as_host_ptr`] gave, and is refused while a graph uses it. Any other stays where it
+    /// is, and a graph goes on borrowing it.
     pub fn into_raw(mut self) -> core::result::Result<*mut T, Rejected<Self>> {
-        match self.write().map(drop) {
-            Ok(()) => Ok(self.memory.handle.disown().cast()),
-            Err(error) => Err(Rejected { error, value: self }),
+        self.give_up()
+            .map_err(|error| Rejected { error, value: self })
+    }
+
+    fn give_up(&mut self) -> Result<*mut T> {
+        drop(self.write()?);
+        if !self.memory.value().is_from_allocator() {
+            return Ok(self.memory_mut().disown().cast());
         }
+        if self.is_used_by_a_graph() {
+            return Err(super::allocation::used_by_a_graph());
+        }
+        let mut copy = HostMemory::allocate_exactly(self.device(), self.length * size_of::<T>())?;
+        let pointer = copy.disown().cast::<T>();
+        // SAFETY: the new memory has room for the elements, and no work uses the old.
+        unsafe { pointer.copy_from_nonoverlapping(self.pointer.as_ptr(), self.length) };
+        Ok(pointer)
     }
 
     /// The host's address, which may differ from the device's [`Self::as_ptr`]. Using it waits for
@@ -217,25 +230,27 @@ impl<T: Pod> HostBuffer<T> {
     #[inline]
     pub fn view(&self) -> View<'_, T> {
         // SAFETY: the buffer owns these elements, and `write` needs an exclusive borrow.
-        unsafe { View::new(self.memory.tracked(), self.memory.address, self.length) }
-    }
-
-    pub(super) fn history(&self) -> &History {
-        &self.memory.tracked().history
+        unsafe {
+            View::new(
+                self.memory.resource(),
+                self.memory.value().address,
+                self.length,
+            )
+        }
     }
 
     /// Waits for the work that writes the buffer, and lends its elements to the host.
     pub fn read(&self) -> Result<ReadGuard<'_, T>> {
         let elements = NonNull::slice_from_raw_parts(self.pointer, self.length);
         // SAFETY: the elements are this buffer's, which is borrowed for as long.
-        unsafe { ReadGuard::new(self.history(), elements) }
+        unsafe { ReadGuard::new(self.memory.resource(), elements) }
     }
 
     /// Waits for all work that uses the buffer, and lends its elements to the host to change.
     pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
         let elements = NonNull::slice_from_raw_parts(self.pointer, self.length);
         // SAFETY: the elements are this buffer's, which is borrowed exclusively for as long.
-        unsafe { WriteGuard::new(self.history(), elements) }
+        unsafe { WriteGuard::new(self.memory.resource(), elements) }
     }
 }
 
@@ -244,12 +259,13 @@ buffer_methods!(HostBuffer<T>);
 impl Stream {
     /// Queues the migration of a managed buffer to this stream's device, ahead of its use.
     pub fn prefetch<T: Pod>(&self, buffer: &HostBuffer<T>) -> Result<()> {
-        if buffer.memory.source != HostSource::Managed {
+        if buffer.memory.value().source != HostSource::Managed {
             return Err(invalid(&"only managed memory can be prefetched"));
         }
-        self.refuse_recording(&"a prefetch cannot be captured")?;
+        let _current = self.enter()?;
+        self.refuse_capture(&"a prefetch cannot be captured")?;
         let span = buffer.view().span();
-        self.queue(&[span.access(false)], |raw| match span.bytes {
+        self.run(&[span.access(false)], |raw| match span.bytes {
             0 => Ok(()),
             // SAFETY: the range is the buffer's, and is declared above.
             bytes => unsafe {
@@ -258,23 +274,3 @@ impl Stream {
         })
     }
 }
-
-impl<V> From<Rejected<V>> for Error {
-    fn from(rejected: Rejected<V>) -> Self {
-        rejected.error
-    }
-}
-
-impl<V> fmt::Debug for Rejected<V> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.error, formatter)
-    }
-}
-
-impl<V> fmt::Display for Rejected<V> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.error, formatter)
-    }
-}
-
-impl<V> core::error::Error for Rejected<V> {}

@@ -1,43 +1,57 @@
-//! Memory that both the host and a device can reach: getting it from CUDA, and giving it back.
-//!
-//! Pinning is slow, so each device keeps some of the pinned blocks that it allocated.
+//! Memory that both the host and a device can reach: getting it, and giving it back.
 
 use core::{alloc::Layout, ffi::c_void, ptr};
 
-use super::reuse::Block;
-use crate::{
-    Result, driver,
-    owned::{
-        Device, Ownership,
-        context::{Cleanup, is_forked},
-        handle::Handle,
-        invalid, or_report,
-    },
-    sys::driver::{self as sys, CUdeviceptr},
-};
+use super::allocator::{Allocator, Block};
+use super::{backing, resource::free};
+use crate::owned::base::{Device, Handle, Ownership, invalid};
+use crate::owned::order::{Cost, Release, housekeeping};
+use crate::sys::driver::{self as sys, CUdeviceptr};
+use crate::{Result, driver};
 
 /// Dropping this frees the memory, so the work that uses it must have finished.
-pub(crate) struct HostMemory {
-    pub(crate) handle: Handle<c_void>,
-    /// The address that the device uses.
-    pub(crate) address: CUdeviceptr,
-    pub(crate) source: HostSource,
-    /// The whole block, if we pinned it and so may keep it.
-    reusable: Option<Layout>,
+pub(super) struct HostMemory {
+    /// The host's address, and the device's.
+    pub(super) pointer: *mut c_void,
+    pub(super) address: CUdeviceptr,
+    pub(super) source: HostSource,
+    owner: Owner,
 }
 
+// SAFETY: the pointer is only an address here. The buffer decides who may follow it.
+unsafe impl Send for HostMemory {}
+// SAFETY: a shared reference gives only the addresses.
+unsafe impl Sync for HostMemory {}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum HostSource {
+pub(super) enum HostSource {
     Pinned,
     Managed,
     /// A `Vec`'s block, with the layout of its capacity.
     Registered(Layout),
 }
 
-/// `cuMemFree` for a handle.
-unsafe fn free_managed(pointer: *mut c_void) -> Result<()> {
-    // SAFETY: the caller owns this managed memory, and its work has finished.
-    unsafe { driver::mem_free(pointer as CUdeviceptr) }
+/// Who gets the memory back.
+enum Owner {
+    None,
+    Allocator(#[expect(dead_code, reason = "it is held for its `Drop`")] Block),
+    Driver(Handle<c_void>),
+}
+
+/// A range that has been registered, and that no buffer owns yet.
+pub(super) struct Registration(Handle<c_void>);
+
+impl Registration {
+    /// The registered memory, without the duty to unregister or free it.
+    pub(super) fn borrowed(&self, device: Device, source: HostSource) -> Result<HostMemory> {
+        let _current = device.enter()?;
+        HostMemory::new(device, self.0.raw(), source, Owner::None)
+    }
+
+    /// Returns whether the range is no longer registered.
+    pub(super) fn undo(&mut self) -> bool {
+        self.0.destroy()
+    }
 }
 
 /// Without concurrent access, the host crashes if it touches managed memory while any kernel runs.
@@ -51,177 +65,173 @@ fn check_managed_access(device: Device) -> Result<()> {
 }
 
 impl HostMemory {
-    /// Memory that is not owned yet, at the same address for the device.
-    ///
-    /// # Safety
-    ///
-    /// `pointer` must be what `source` says before the handle is made owned.
-    pub(crate) unsafe fn borrowed(
-        device: Device,
-        pointer: *mut c_void,
-        source: HostSource,
-    ) -> Self {
-        let destroy = match source {
-            HostSource::Pinned => driver::mem_free_host,
-            HostSource::Managed => free_managed,
-            HostSource::Registered(_) => driver::mem_host_unregister,
+    /// Finds the device's address for the memory. The device must be current.
+    fn new(device: Device, pointer: *mut c_void, source: HostSource, owner: Owner) -> Result<Self> {
+        // The attributes only offer a short cut, so a query that fails counts as "no".
+        let has = |attribute| device.attribute(attribute).is_ok_and(|value| value != 0);
+        let is_unified = || has(sys::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
+        let coincide = match source {
+            _ if pointer.is_null() => true,
+            HostSource::Managed => true,
+            HostSource::Pinned => is_unified(),
+            HostSource::Registered(_) => {
+                is_unified()
+                    && has(sys::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)
+            }
         };
-        Self {
-            // SAFETY: it is borrowed, and the caller vouches for the rest.
-            handle: unsafe { Handle::new(device, pointer, Ownership::Borrowed, destroy) },
-            address: pointer as CUdeviceptr,
+        let address = match coincide {
+            true => pointer as CUdeviceptr,
+            false => driver::mem_host_get_device_pointer(pointer)?,
+        };
+        Ok(Self {
+            pointer,
+            address,
             source,
-            reusable: None,
-        }
+            owner,
+        })
     }
 
     /// Other code's pinned or managed memory, not owned yet. Any other pointer is an error.
-    pub(crate) fn identify(device: Device, pointer: *mut c_void) -> Result<Self> {
+    pub(super) fn identify(device: Device, pointer: *mut c_void) -> Result<Self> {
         let _current = device.enter()?;
+        housekeeping::before_creation(device);
         let (mut managed, attribute) = (0_u32, sys::CU_POINTER_ATTRIBUTE_IS_MANAGED);
-        // SAFETY: the attribute is a boolean of at most four bytes, and the driver then says
-        // what the memory is.
+        // SAFETY: the attribute is a boolean of at most four bytes.
         unsafe {
-            driver::pointer_get_attribute((&raw mut managed).cast(), attribute, pointer as u64)?;
-            if managed != 0 {
-                check_managed_access(device)?;
-                return Ok(Self::borrowed(device, pointer, HostSource::Managed));
-            }
-            let mut memory = Self::borrowed(device, pointer, HostSource::Pinned);
-            memory.address = driver::mem_host_get_device_pointer(pointer)?;
-            Ok(memory)
+            driver::pointer_get_attribute((&raw mut managed).cast(), attribute, pointer as u64)
+        }?;
+        if managed != 0 {
+            check_managed_access(device)?;
+            let owner = Owner::Driver(Handle::borrow(device, pointer, free)?);
+            return Self::new(device, pointer, HostSource::Managed, owner);
         }
+        Ok(Self {
+            pointer,
+            address: driver::mem_host_get_device_pointer(pointer)?,
+            source: HostSource::Pinned,
+            owner: Owner::Driver(Handle::borrow(device, pointer, driver::mem_free_host)?),
+        })
     }
 
     /// Allocates uninitialised pinned or managed memory.
-    pub(crate) fn allocate(device: Device, layout: Layout, source: HostSource) -> Result<Self> {
-        let _current = device.enter()?;
-        let managed = source == HostSource::Managed;
-        if managed {
+    pub(super) fn allocate(device: Device, layout: Layout, source: HostSource) -> Result<Self> {
+        let (_current, size) = (device.enter()?, layout.size());
+        if source == HostSource::Managed {
             check_managed_access(device)?;
         }
-        if layout.size() == 0 {
-            // SAFETY: it is never made owned.
-            return Ok(unsafe { Self::borrowed(device, ptr::null_mut(), source) });
+        if size == 0 {
+            return Self::new(device, ptr::null_mut(), source, Owner::None);
         }
-        // A kept block would not show that the device is dead. This call does.
+        if source == HostSource::Managed {
+            let allocate =
+                || Ok(driver::mem_alloc_managed(size, sys::CU_MEM_ATTACH_GLOBAL)? as *mut c_void);
+            // SAFETY: the memory is new, and is released only after its work.
+            let handle = unsafe { from_driver(device, allocate, free) }?;
+            return Self::new(device, handle.raw(), source, Owner::Driver(handle));
+        }
+        let allocator = Allocator::for_pinned(device);
+        if allocator.limit() == 0 {
+            return Self::allocate_exactly(device, size);
+        }
+        // A block that is kept would not show that the device is dead. This call does.
         driver::ctx_get_limit(sys::CU_LIMIT_STACK_SIZE)?;
-        let block = device.allocate_with_retry(|| {
-            if managed {
-                let address = driver::mem_alloc_managed(layout.size(), sys::CU_MEM_ATTACH_GLOBAL)?;
-                return Ok(Block { address, layout });
-            }
-            let bytes = layout.size();
-            if let Some(block) = device.reuse().pinned.lock().take(bytes, roomiest(bytes)) {
-                return Ok(block);
-            }
-            let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
-            let address = driver::mem_host_alloc(bytes, flags)? as u64;
-            Ok(Block { address, layout })
-        })?;
-        let pointer = block.address as *mut c_void;
-        // SAFETY: the memory is ours alone, and is what `source` says.
-        let mut memory = unsafe {
-            let memory = Self::borrowed(device, pointer, source);
-            memory.handle.set_ownership(Ownership::Owned);
-            memory
-        };
-        if !managed {
-            memory.reusable = Some(block.layout);
-            memory.address = device_address(device, pointer, false)?;
+        let (block, _) = device.allocate_with_retry(|| allocator.allocate(size, None))?;
+        let pointer = ptr::with_exposed_provenance_mut(block.address as usize);
+        Self::new(device, pointer, source, Owner::Allocator(block))
+    }
+
+    /// Pinned memory that `cuMemFreeHost` can free.
+    pub(super) fn allocate_exactly(device: Device, size: usize) -> Result<Self> {
+        let _current = device.enter()?;
+        // SAFETY: the memory is new, and is released only after its work.
+        let handle = unsafe { from_driver(device, || backing::pin(size), driver::mem_free_host) }?;
+        Self::new(
+            device,
+            handle.raw(),
+            HostSource::Pinned,
+            Owner::Driver(handle),
+        )
+    }
+
+    /// # Safety
+    ///
+    /// The range must be the caller's, and stay allocated while it is registered.
+    pub(super) unsafe fn register(
+        device: Device,
+        pointer: *mut c_void,
+        size: usize,
+    ) -> Result<Registration> {
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        // SAFETY: the caller vouches for the range, which is unregistered only after its work.
+        unsafe {
+            let register = || driver::mem_host_register(pointer, size, flags).map(|()| pointer);
+            from_driver(device, register, driver::mem_host_unregister).map(Registration)
         }
-        Ok(memory)
     }
-}
 
-/// The largest kept block that an allocation takes, so that at most a fifth of it is wasted.
-fn roomiest(bytes: usize) -> usize {
-    bytes.saturating_add(bytes / 4).max(4096)
-}
+    /// Takes on the duty to unregister the memory, and then to free the vector's block.
+    pub(super) fn take_over(&mut self, registration: Registration) {
+        self.owner = Owner::Driver(registration.0);
+    }
 
-/// Whether an allocation of this size would find a kept block.
-#[cfg(feature = "std")]
-pub(super) fn is_kept(device: Device, bytes: usize) -> bool {
-    device.reuse().pinned.lock().has(bytes, roomiest(bytes))
-}
-
-/// Keeps a pinned block whose work has finished, in place of older ones if need be.
-fn keep(device: Device, block: Block) -> bool {
-    loop {
-        let mut kept = device.reuse().pinned.lock();
-        let room = device
-            .reuse()
-            .kept_pinned_limit()
-            .checked_sub(block.layout.size());
-        let Some(room) = room.filter(|_| kept.reserve()) else {
-            return false;
-        };
-        if kept.bytes() <= room && !kept.is_full() {
-            kept.push(block);
-            return true;
+    /// # Safety
+    ///
+    /// If it becomes owned, nothing else may free the memory.
+    pub(super) unsafe fn set_ownership(&self, ownership: Ownership) {
+        if let Owner::Driver(handle) = &self.owner {
+            // SAFETY: the caller vouches for it, and the memory is released only after its work.
+            unsafe { handle.set_ownership(ownership) };
         }
-        let oldest = kept.take_oldest(0);
-        drop(kept);
-        free_kept(device, oldest);
+    }
+
+    pub(super) fn is_from_allocator(&self) -> bool {
+        matches!(self.owner, Owner::Allocator(_))
+    }
+
+    /// Gives up memory that is not the allocator's.
+    pub(super) fn disown(&mut self) -> *mut c_void {
+        if let Owner::Driver(handle) = &self.owner {
+            handle.disown();
+        }
+        self.pointer
     }
 }
 
-/// Frees the pinned blocks that the device keeps.
-pub(crate) fn trim(device: Device) {
-    let mut kept = core::mem::take(&mut *device.reuse().pinned.lock());
-    while kept.bytes() > 0 {
-        free_kept(device, kept.take_oldest(0));
-    }
+/// Gets memory straight from the driver, and again after making room if it is short.
+///
+/// # Safety
+///
+/// The terms are those of [`Handle::create`].
+unsafe fn from_driver(
+    device: Device,
+    allocate: impl FnMut() -> Result<*mut c_void>,
+    destroy: unsafe fn(*mut c_void) -> Result<()>,
+) -> Result<Handle<c_void>> {
+    let _entered = device.enter_relaxed()?;
+    housekeeping::before_creation(device);
+    // SAFETY: the caller vouches for both functions.
+    unsafe { Handle::create(device, || device.allocate_with_retry(allocate), destroy) }
 }
 
-fn free_kept(device: Device, block: Option<Block>) {
-    if let (Some(block), Some(_cleanup)) = (block, Cleanup::enter(device)) {
-        // SAFETY: we pinned it, and it was kept only once its work had finished.
-        or_report(unsafe { driver::mem_free_host(block.address as *mut c_void) });
+impl Release for HostMemory {
+    fn cost(&self) -> Cost {
+        match &self.owner {
+            Owner::Driver(handle) if handle.is_owned() => Cost::Stall,
+            _ => Cost::Cheap,
+        }
     }
 }
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        if !self.handle.is_owned() || is_forked() {
-            return;
-        }
-        if let Some(layout) = self.reusable {
-            let address = self.handle.raw() as u64;
-            if keep(self.handle.device(), Block { address, layout }) {
-                self.handle.disown();
+        if let (Owner::Driver(handle), HostSource::Registered(layout)) =
+            (&mut self.owner, self.source)
+        {
+            // If its pages are still pinned, a later allocation there would be mistaken for them.
+            if handle.destroy() {
+                // SAFETY: this is the block of a `Vec` that we own, with its layout.
+                unsafe { alloc::alloc::dealloc(self.pointer.cast(), layout) };
             }
         }
-        let HostSource::Registered(layout) = self.source else {
-            return;
-        };
-        let pointer = self.handle.disown();
-        let Some(_cleanup) = Cleanup::enter(self.handle.device()) else {
-            return;
-        };
-        // SAFETY: we registered it, and its work has finished.
-        let unregistered = or_report(unsafe { driver::mem_host_unregister(pointer) });
-        // If its pages are still pinned, a later allocation there would be mistaken for them.
-        if unregistered.is_some() {
-            // SAFETY: this is the block of a `Vec` that we own, with its layout.
-            unsafe { alloc::alloc::dealloc(pointer.cast(), layout) };
-        }
     }
-}
-
-/// The device's address for mapped host memory. The device must be current.
-///
-/// The attributes only offer a short cut, so a query that fails counts as "no" and raises nothing.
-pub(crate) fn device_address(
-    device: Device,
-    pointer: *mut c_void,
-    registered: bool,
-) -> Result<CUdeviceptr> {
-    let has = |attribute| device.attribute(attribute).is_ok_and(|value| value != 0);
-    let coincide = has(sys::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING)
-        && (!registered || has(sys::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM));
-    if coincide {
-        return Ok(pointer as CUdeviceptr);
-    }
-    driver::mem_host_get_device_pointer(pointer)
 }

@@ -1,31 +1,31 @@
-//! Memory: buffers and views of them, where it comes from, and copying and filling it.
+//! Buffers and views of them, and the one allocator behind device, pinned, staging and graph memory.
 
-pub(crate) mod copy;
-#[cfg(feature = "std")]
-mod crew;
-pub(crate) mod default_resource;
+mod allocation;
+pub(crate) mod allocator;
+mod arena;
+mod backing;
+mod bins;
 pub(crate) mod device_buffer;
-mod fill;
+mod foreign_capture;
 pub(crate) mod guard;
 pub(crate) mod host_buffer;
-pub(crate) mod host_memory;
-pub(crate) mod outbox;
-mod pageable;
-#[cfg(feature = "std")]
-mod pipeline;
+mod host_memory;
+pub(crate) mod limits;
 pub(crate) mod pool;
-mod relay;
+pub(crate) mod rejected;
 pub(crate) mod resource;
-pub(crate) mod reuse;
-pub(crate) mod shelf;
-#[cfg(feature = "std")]
-mod staging;
 pub(crate) mod view;
+
+pub(crate) use self::allocator::{Allocator, Block};
+pub(crate) use self::device_buffer::DeviceBuffer;
+pub(crate) use self::host_buffer::HostBuffer;
+pub(crate) use self::resource::MemoryResource;
+pub(crate) use self::view::{Span, View, ViewMut, buffer_methods};
 
 use core::alloc::Layout;
 
-use super::invalid;
 use crate::Result;
+use crate::owned::base::invalid;
 
 /// What CUDA's allocators guarantee.
 const ALIGNMENT: usize = 256;
@@ -43,7 +43,13 @@ fn check_alignment(alignment: usize) -> Result<()> {
 /// The layout of `length` elements.
 fn layout_of<T>(length: usize) -> Result<Layout> {
     check_alignment(align_of::<T>())?;
-    Layout::array::<T>(length).map_err(|_| invalid(&"the buffer's size in bytes overflows"))
+    Layout::array::<T>(length).map_err(|_| {
+        let error = invalid(&"the buffer's size in bytes overflows");
+        error.detailed(format_args!(
+            "{length} elements of {} bytes",
+            size_of::<T>()
+        ))
+    })
 }
 
 /// Refuses a raw pointer that cannot be the start of `layout`.

@@ -7,18 +7,14 @@
 use alloc::boxed::Box;
 use core::{alloc::Layout, fmt, ptr};
 
-use super::resource::MemoryResource;
-use crate::{
-    Result, driver,
-    fallible::{self, Shared},
-    owned::{
-        Device, Ownership, Stream,
-        context::Cleanup,
-        handle::{Handle, non_null},
-        invalid, or_report,
-    },
-    sys::driver::{self as sys, CUdeviceptr, CUmemPool_attribute, CUmemoryPool},
+use super::resource::{Direct, MemoryResource};
+use crate::fallible::{self, Shared};
+use crate::owned::base::{
+    Cleanup, Device, Handle, Lock, MOST_DEVICES, Ownership, PerDevice, invalid, or_report,
 };
+use crate::owned::stream::Stream;
+use crate::sys::driver::{self as sys, CUdeviceptr, CUmemPool_attribute, CUmemoryPool};
+use crate::{Kind, Result, driver};
 
 /// A pool of one device's memory, allocated and freed in stream order. Clones are the same pool,
 /// and it lives until its last buffer is freed.
@@ -33,20 +29,23 @@ struct Inner {
 }
 
 /// An entry in a device's list of pools that nobody uses.
-pub(super) struct Spare {
+struct Spare {
     raw: CUmemoryPool,
     next: Option<Box<Spare>>,
 }
 
 // SAFETY: a pool may be used from any thread.
 unsafe impl Send for Spare {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared entry gives only the handle.
 unsafe impl Sync for Spare {}
 
+static SPARES: PerDevice<Lock<Option<Box<Spare>>>> =
+    PerDevice([const { Lock::new(None) }; MOST_DEVICES]);
+
 impl Spare {
-    /// Takes one from the list, or else makes one. The device must be current.
+    /// Takes one from the list, or else makes one. The thread must be relaxed.
     fn obtain(device: Device) -> Result<Box<Self>> {
-        let mut spares = device.reuse().spare_pools.lock();
+        let mut spares = SPARES.of(device).lock();
         if let Some(mut spare) = spares.take() {
             *spares = spare.next.take();
             return Ok(spare);
@@ -54,14 +53,28 @@ impl Spare {
         drop(spares);
         let (raw, next) = (ptr::null_mut(), None);
         let mut spare = fallible::boxed(Self { raw, next })?;
-        let properties = sys::CUmemPoolProps {
+        let mut properties = sys::CUmemPoolProps {
             allocType: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
             location: device.location(),
             ..Default::default()
         };
-        // SAFETY: there are no security attributes.
-        spare.raw = unsafe { driver::mem_pool_create(&properties) }?;
-        Ok(spare)
+        // A pool reserves addresses for its greatest size, which `ulimit -v` may not allow.
+        loop {
+            // SAFETY: there are no security attributes.
+            match unsafe { driver::mem_pool_create(&properties) } {
+                Err(error) if error.kind() == Kind::OutOfMemory => {
+                    properties.maxSize = match properties.maxSize {
+                        0 => device.total_memory()?,
+                        size if size > 256 << 20 => size / 2,
+                        _ => return Err(error),
+                    };
+                }
+                created => {
+                    spare.raw = created?;
+                    return Ok(spare);
+                }
+            }
+        }
     }
 }
 
@@ -87,7 +100,7 @@ impl Drop for Inner {
         or_report(self.set_keep_bytes(0));
         // SAFETY: the pool is never destroyed.
         or_report(unsafe { driver::mem_pool_trim_to(raw, 0) });
-        let mut spares = device.reuse().spare_pools.lock();
+        let mut spares = SPARES.of(device).lock();
         spare.next = spares.take();
         *spares = Some(spare);
     }
@@ -97,14 +110,16 @@ impl Pool {
     /// A pool of your own. At each wait it gives back what it holds beyond `keep_bytes` and is not
     /// using. When it is dropped it gives back everything, and its handle serves a later pool.
     pub fn new(device: Device, keep_bytes: usize) -> Result<Self> {
-        let _current = device.enter()?;
-        let spare = Spare::obtain(device)?;
-        let (raw, destroy) = (spare.raw, driver::mem_pool_destroy);
+        let _entered = device.enter_relaxed()?;
+        let mut spare = None;
+        let obtain = || Ok(spare.insert(Spare::obtain(device)?).raw);
+        // SAFETY: the pool is ours alone, and `Inner` disowns it before it can be destroyed.
+        let handle = unsafe { Handle::create(device, obtain, driver::mem_pool_destroy) }?;
+        let stream_ordered = true;
         let pool = Self(Shared::new(Inner {
-            // SAFETY: the pool is ours alone, and `Inner` disowns it before it can be destroyed.
-            handle: unsafe { Handle::new(device, raw, Ownership::Owned, destroy) },
-            spare: Some(spare),
-            stream_ordered: true,
+            handle,
+            spare,
+            stream_ordered,
         })?);
         pool.0.set_keep_bytes(keep_bytes)?;
         Ok(pool)
@@ -123,18 +138,14 @@ impl Pool {
         raw: CUmemoryPool,
         ownership: Ownership,
     ) -> Result<Self> {
-        let raw = non_null(raw)?;
+        let pool = Self(Shared::new(Inner {
+            handle: Handle::borrow(device, raw, driver::mem_pool_destroy)?,
+            spare: None,
+            stream_ordered: ownership == Ownership::Borrowed,
+        })?);
         // SAFETY: the caller vouches for the pool and for who owns it.
-        unsafe {
-            let handle = Handle::new(device, raw, Ownership::Borrowed, driver::mem_pool_destroy);
-            let pool = Self(Shared::new(Inner {
-                handle,
-                spare: None,
-                stream_ordered: ownership == Ownership::Borrowed,
-            })?);
-            pool.0.handle.set_ownership(ownership);
-            Ok(pool)
-        }
+        unsafe { pool.0.handle.set_ownership(ownership) };
+        Ok(pool)
     }
 
     /// The raw handle, valid while the pool lives. Other settings than the amount to keep, if made
@@ -155,13 +166,13 @@ impl Pool {
 
     /// Changes how much the pool keeps.
     pub fn set_keep_bytes(&self, keep_bytes: usize) -> Result<()> {
-        let _current = self.device().enter()?;
+        let _entered = self.device().enter_relaxed()?;
         self.0.set_keep_bytes(keep_bytes)
     }
 
     /// Gives back unused memory, down to `keep_bytes`. Frees count once a wait has passed them.
     pub fn trim(&self, keep_bytes: usize) -> Result<()> {
-        let _current = self.device().enter()?;
+        let _entered = self.device().enter_relaxed()?;
         // SAFETY: the pool is valid while `self` lives.
         unsafe { driver::mem_pool_trim_to(self.as_raw(), keep_bytes) }
     }
@@ -177,7 +188,7 @@ impl Pool {
     }
 
     fn amount(&self, attribute: CUmemPool_attribute) -> Result<usize> {
-        let _current = self.device().enter()?;
+        let _entered = self.device().enter_relaxed()?;
         let mut value = 0_u64;
         // SAFETY: the pool is valid, and amounts of memory are `u64`.
         unsafe {
@@ -191,7 +202,7 @@ impl Pool {
 /// default stream is busy, which hangs the driver if that stream has allocated. The legacy stream is
 /// ordered with it.
 fn raw_for_pools(stream: &Stream) -> sys::CUstream {
-    match stream.timeline().raw() {
+    match stream.as_raw() {
         raw if raw == sys::CU_STREAM_PER_THREAD && !cfg!(feature = "std") => sys::CU_STREAM_LEGACY,
         raw => raw,
     }
@@ -205,7 +216,7 @@ unsafe impl MemoryResource for Pool {
         if stream.device() != self.device() {
             return Err(invalid(&"the pool is on another device than the stream"));
         }
-        let _current = self.device().enter()?;
+        let _entered = self.device().enter_relaxed()?;
         let stream = raw_for_pools(stream.running());
         // SAFETY: both handles are valid while their owners live.
         unsafe { driver::mem_alloc_from_pool_async(layout.size(), self.as_raw(), stream) }
@@ -222,6 +233,57 @@ unsafe impl MemoryResource for Pool {
 
     fn is_stream_ordered(&self) -> bool {
         self.0.stream_ordered
+    }
+}
+
+/// Gives each buffer an allocation of its own, of exactly its size, and keeps nothing. The driver's
+/// own calls can free such memory, and compute-sanitizer knows its bounds.
+///
+/// It is a pool, whose frees do not stall, or [`Direct`] on a device that has none.
+pub(super) struct Exact(Option<Pool>);
+
+impl Exact {
+    pub(super) fn of(device: Device) -> Result<Self> {
+        static POOLS: PerDevice<Lock<Option<Pool>>> =
+            PerDevice([const { Lock::new(None) }; MOST_DEVICES]);
+        let known = POOLS.of(device).lock().clone();
+        if known.is_some()
+            || device.attribute(sys::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0
+        {
+            return Ok(Self(known));
+        }
+        let pool = Pool::new(device, 0)?;
+        let first = POOLS
+            .of(device)
+            .lock()
+            .get_or_insert_with(|| pool.clone())
+            .clone();
+        Ok(Self(Some(first)))
+    }
+}
+
+// SAFETY: every call goes to one pool, or to `Direct`.
+unsafe impl MemoryResource for Exact {
+    fn allocate(&self, layout: Layout, stream: &Stream) -> Result<CUdeviceptr> {
+        match &self.0 {
+            Some(pool) => pool.allocate(layout, stream),
+            None => Direct.allocate(layout, stream),
+        }
+    }
+
+    unsafe fn deallocate(
+        &self,
+        address: CUdeviceptr,
+        layout: Layout,
+        stream: &Stream,
+    ) -> Result<()> {
+        // SAFETY: this resource is not stream-ordered, so the memory's work has finished.
+        unsafe {
+            match &self.0 {
+                Some(pool) => driver::mem_free(address).and_then(|()| pool.trim(0)),
+                None => Direct.deallocate(address, layout, stream),
+            }
+        }
     }
 }
 

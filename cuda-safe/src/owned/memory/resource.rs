@@ -1,17 +1,17 @@
-//! Where device memory comes from, and the record of how to give an allocation back.
+//! Memory resources: sources of device memory other than this crate's allocator.
 
-use alloc::{boxed::Box, sync::Arc};
-use core::alloc::Layout;
+use alloc::sync::Arc;
+use core::{alloc::Layout, ffi::c_void};
 
-use crate::{
-    Result, driver,
-    owned::{Stream, order::timeline::Epoch},
-    sys::driver::CUdeviceptr,
-};
+use crate::owned::base::{Handle, Ownership};
+use crate::owned::order::{Cost, drop_when_idle};
+use crate::owned::stream::Stream;
+use crate::{Result, driver, sys::driver::CUdeviceptr};
 
 /// An allocator of device memory.
 ///
-/// The buffer types never ask for zero bytes, and call it with the stream's device current.
+/// The buffer types never ask for zero bytes, and call it with the stream's device current and no
+/// lock held, so it may use this crate. `deallocate` may be called on a helper thread.
 ///
 /// # Safety
 ///
@@ -71,6 +71,9 @@ forward_resource!(&'static R);
 forward_resource!(Arc<R>);
 
 /// `cuMemAlloc` and `cuMemFree`: slow, but nothing is kept, and legacy IPC can share the memory.
+///
+/// `cuMemFree` stalls the whole device, so the memory is freed when the device is idle, by
+/// [`Device::trim`](crate::Device::trim), or before an allocation would fail.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Direct;
 
@@ -79,68 +82,25 @@ pub struct Direct;
 unsafe impl MemoryResource for Direct {
     fn allocate(&self, layout: Layout, stream: &Stream) -> Result<CUdeviceptr> {
         super::check_alignment(layout.align())?;
-        let _current = stream.device().enter()?;
+        let _entered = stream.device().enter_relaxed()?;
         driver::mem_alloc(layout.size())
     }
 
-    unsafe fn deallocate(&self, address: CUdeviceptr, _: Layout, _: &Stream) -> Result<()> {
+    unsafe fn deallocate(&self, address: CUdeviceptr, _: Layout, stream: &Stream) -> Result<()> {
+        let memory = Handle::borrow_in(stream.timeline().context(), address as *mut c_void, free)?;
         // SAFETY: the caller says that it came from `cuMemAlloc`, and that its work has finished.
-        unsafe { driver::mem_free(address) }
+        unsafe { memory.set_ownership(Ownership::Owned) };
+        drop_when_idle(stream.device(), memory, Cost::Stall);
+        Ok(())
     }
 }
 
-/// Who gets an allocation back.
-pub(crate) enum Origin {
-    /// Nobody: it is empty or borrowed.
-    None,
-    /// The device's default resource, which needs no box.
-    Default,
-    /// The same, for a block that its stream's shelf may keep.
-    Reusable,
-    Custom(Box<dyn MemoryResource>),
-}
-
-/// Device memory, and how to free it.
-pub(crate) struct Allocation {
-    pub(crate) address: CUdeviceptr,
-    pub(crate) layout: Layout,
-    pub(crate) origin: Origin,
-    pub(crate) stream: Stream,
-    /// The free is after all that `stream` had queued by this epoch, tracked or not.
-    pub(crate) dropped_in: Epoch,
-}
-
-impl Origin {
-    pub(crate) fn resource<'a>(&'a self, stream: &Stream) -> Option<&'a dyn MemoryResource> {
-        match self {
-            Self::None => None,
-            Self::Default | Self::Reusable => Some(stream.device().default_resource()),
-            Self::Custom(resource) => Some(&**resource),
-        }
-    }
-}
-
-impl Allocation {
-    pub(crate) fn note_drop(&mut self) {
-        self.dropped_in = self.stream.timeline().epoch();
-    }
-
-    /// Borrowed memory counts as stream-ordered: its owner gets it back in the stream's order.
-    pub(crate) fn is_stream_ordered(&self) -> bool {
-        let resource = self.origin.resource(&self.stream);
-        resource.is_none_or(MemoryResource::is_stream_ordered)
-    }
-
-    /// # Safety
-    ///
-    /// The work that uses the memory must be ordered as [`MemoryResource::deallocate`] says.
-    pub(crate) unsafe fn free(self) -> Result<()> {
-        match self.origin.resource(&self.stream) {
-            // SAFETY: the memory is this resource's, and the caller has ordered its uses.
-            Some(resource) => unsafe {
-                resource.deallocate(self.address, self.layout, &self.stream)
-            },
-            None => Ok(()),
-        }
-    }
+/// `cuMemFree` in the form that a [`Handle`] takes.
+///
+/// # Safety
+///
+/// The caller must own the memory, and its work must have finished.
+pub(super) unsafe fn free(pointer: *mut c_void) -> Result<()> {
+    // SAFETY: the caller vouches for both.
+    unsafe { driver::mem_free(pointer as CUdeviceptr) }
 }

@@ -8,21 +8,16 @@ use core::{
 
 use bytemuck::Pod;
 
-use crate::{
-    Result,
-    fallible::Shared,
-    owned::{
-        Access, Device, invalid,
-        order::tracked::{Place, Tracked},
-    },
-};
+use crate::Result;
+use crate::owned::base::{Device, invalid};
+use crate::owned::order::{Access, Place, Resource};
 
 /// A range of a buffer that work may read.
 ///
 /// Order is kept for each buffer as a whole, so work on two views of one buffer is ordered as if
 /// they overlapped.
 pub struct View<'a, T> {
-    tracked: &'a Shared<Tracked>,
+    resource: &'a Resource,
     address: u64,
     length: usize,
     elements: PhantomData<&'a [T]>,
@@ -34,7 +29,7 @@ pub struct ViewMut<'a, T>(View<'a, T>, PhantomData<&'a mut [T]>);
 /// A view without its element type.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
-    pub(crate) tracked: &'a Shared<Tracked>,
+    pub(crate) resource: &'a Resource,
     pub(crate) address: u64,
     pub(crate) bytes: usize,
 }
@@ -42,7 +37,10 @@ pub(crate) struct Span<'a> {
 impl<'a> Span<'a> {
     #[inline]
     pub(crate) fn access(self, write: bool) -> Access<'a> {
-        Access::new(self.tracked, write || self.tracked.place == Place::Module)
+        Access::new(
+            self.resource,
+            write || self.resource.place() == Place::Module,
+        )
     }
 }
 
@@ -60,19 +58,23 @@ fn resolve(start: Bound<&usize>, end: Bound<&usize>, length: usize) -> Result<(u
     };
     match (start, end) {
         (Some(start), Some(end)) if start <= end && end <= length => Ok((start, end - start)),
-        _ => Err(invalid(&"the view is out of the buffer's range")),
+        _ => {
+            let [start, end] = [start, end].map(|it| it.unwrap_or(usize::MAX));
+            let error = invalid(&"the view is out of the buffer's range");
+            Err(error.detailed(format_args!("{start}..{end} of {length} elements")))
+        }
     }
 }
 
 impl<'a, T: Pod> View<'a, T> {
     /// # Safety
     ///
-    /// `tracked` must own `length` aligned elements at `address`, and the caller must hold a borrow
+    /// `resource` must own `length` aligned elements at `address`, and the caller must hold a borrow
     /// for `'a` that keeps the host from writing them.
     #[inline]
-    pub(crate) unsafe fn new(tracked: &'a Shared<Tracked>, address: u64, length: usize) -> Self {
+    pub(crate) unsafe fn new(resource: &'a Resource, address: u64, length: usize) -> Self {
         Self {
-            tracked,
+            resource,
             address,
             length,
             elements: PhantomData,
@@ -82,7 +84,7 @@ impl<'a, T: Pod> View<'a, T> {
     #[inline]
     pub(crate) fn span(self) -> Span<'a> {
         Span {
-            tracked: self.tracked,
+            resource: self.resource,
             address: self.address,
             bytes: self.length * size_of::<T>(),
         }
@@ -100,7 +102,7 @@ impl<'a, T: Pod> View<'a, T> {
 
     /// The device that the buffer was made for.
     pub fn device(&self) -> Device {
-        self.tracked.device
+        self.resource.device()
     }
 
     /// The address for the device to use, inside [`Stream::submit`](crate::Stream::submit).
@@ -135,15 +137,17 @@ impl<'a, T: Pod> View<'a, T> {
     pub fn cast<U: Pod>(self) -> Result<View<'a, U>> {
         let bytes = self.span().bytes;
         if bytes.checked_rem(size_of::<U>()) != Some(0) {
-            return Err(invalid(
-                &"the view is not a whole number of the new elements",
-            ));
+            let error = invalid(&"the view is not a whole number of the new elements");
+            let size = size_of::<U>();
+            return Err(error.detailed(format_args!("{bytes} bytes, in elements of {size}")));
         }
         if self.address % align_of::<U>() as u64 != 0 {
-            return Err(invalid(&"the view is not aligned for the new element type"));
+            let error = invalid(&"the view is not aligned for the new element type");
+            let (address, alignment) = (self.address, align_of::<U>());
+            return Err(error.detailed(format_args!("{address:#x} is no multiple of {alignment}")));
         }
         // SAFETY: these are the same bytes under the same borrow, and their alignment is checked.
-        Ok(unsafe { View::new(self.tracked, self.address, bytes / size_of::<U>()) })
+        Ok(unsafe { View::new(self.resource, self.address, bytes / size_of::<U>()) })
     }
 }
 
@@ -293,7 +297,7 @@ impl<'a, T> From<&View<'a, T>> for View<'a, T> {
 
 impl<T> fmt::Debug for View<'_, T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (element, device) = (core::any::type_name::<T>(), self.tracked.device);
+        let (element, device) = (core::any::type_name::<T>(), self.resource.device());
         let (length, address) = (self.length, self.address);
         write!(
             formatter,

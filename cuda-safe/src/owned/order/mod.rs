@@ -1,18 +1,30 @@
-//! Ordering between streams, and releasing things only when the device is done with them.
+//! Who last used what, and releasing things only when the device is done with them.
 //!
-//! Each stream has a [`timeline`] whose work is divided into epochs. Whatever work can use is
-//! [`tracked`], and its [`history`] says in which epoch each stream last read and wrote it.
-//! [`submit`] compares the two. No event is recorded until some other stream, or the host, needs
-//! to wait, so work that stays on one stream costs a few loads. [`release`] frees what was
-//! dropped, and [`recording`] stands in for the histories during a capture.
+//! Time is divided into epochs, and each stream has a [`timeline`] that knows which of them the
+//! device has finished. Whatever work can use is a [`resource`], whose [`uses`] say in which epoch
+//! each stream last read and wrote it. [`submit`] compares the two, and [`claims`] keep threads apart
+//! while they queue conflicting work. No event is recorded until another stream or the host needs to
+//! wait, so work that stays on one stream costs no driver call.
 //!
-//! Locks are taken in this order: [`turn`], recording, history, timeline. The error hook may call
-//! back in, so it is never called under a timeline's lock.
+//! A dropped resource waits in [`release`] until its uses have finished, and [`housekeeping`] sees
+//! to that when the program does not. During a capture a [`recording`] takes note of the uses.
 
-pub(crate) mod history;
+pub(crate) mod claims;
+pub(crate) mod guarded;
+pub(crate) mod housekeeping;
 pub(crate) mod recording;
 pub(crate) mod release;
+pub(crate) mod resource;
 pub(crate) mod submit;
 pub(crate) mod timeline;
-pub(crate) mod tracked;
-pub(crate) mod turn;
+pub(crate) mod uses;
+
+pub(crate) use self::{
+    guarded::{Guarded, Locked, Order},
+    recording::*,
+    release::Releasing,
+    resource::*,
+    submit::*,
+    timeline::*,
+    uses::*,
+};

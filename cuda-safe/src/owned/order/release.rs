@@ -1,227 +1,347 @@
-//! Releasing what was dropped: at once if the device allows, and otherwise at a later wait or
-//! allocation. What cannot be shown to be unused is leaked.
+//! The queue of pending frees: resources that were dropped while work may still use them.
+//!
+//! A pending resource waits on one timeline at a time, so a wait for a stream looks only at what it
+//! may have ended. Once all its uses have ended, the resource's [`Cost`] says who releases it:
+//!
+//! | Cost | Released by |
+//! |---|---|
+//! | Cheap | Any call that notices, such as an allocation |
+//! | Callback | An explicit wait for that stream, or housekeeping |
+//! | Stall | Housekeeping or a wait for the device, if the device is idle; or a trim |
+//! | Synchronize | A wait for the device, or the drop of another such resource, if the device is idle |
+//!
+//! A thread that is running a callback runs no other inside it, so releases never recurse.
 
-use alloc::{boxed::Box, collections::VecDeque};
-use core::{
-    mem::ManuallyDrop,
-    sync::atomic::{AtomicUsize, Ordering},
+use alloc::{boxed::Box, vec::Vec};
+use core::mem::ManuallyDrop;
+
+use super::{Cost, Epoch, NEVER, Record, Timeline, housekeeping};
+use crate::Result;
+use crate::fallible::{self, Shared};
+use crate::owned::base::atomic::{AtomicUsize, Ordering};
+use crate::owned::base::{
+    Backoff, Device, Entered, Lock, MOST_DEVICES, Relaxed, ThreadLocal, clock, or_report,
 };
 
-use super::{
-    history::{Use, Uses},
-    timeline::Timeline,
-};
-use crate::{
-    Error, Kind, Result,
-    fallible::{self, Shared},
-    owned::{
-        Device,
-        context::{Cleanup, is_forked},
-        lock::Lock,
-        memory::{resource::Allocation, shelf::Shelved},
-        or_report,
-    },
-    report,
-};
+/// A stream is polled each time that this many more resources wait on it, so that they do not pile
+/// up in a program that never waits.
+const FREES_BETWEEN_POLLS: usize = 64;
 
-/// What there is to release.
-pub(crate) enum Owner {
-    Nobody,
-    /// Device memory, which goes back to its resource in stream order if that allows.
-    Memory(Allocation),
-    /// A stream's kept blocks, which are like a value but need no box.
-    Shelved(#[expect(dead_code, reason = "it is held for its `Drop`")] Shelved),
-    /// Anything else, which is dropped when the work that used it has finished.
-    Value(#[expect(dead_code, reason = "it is held for its `Drop`")] Box<dyn Send + Sync>),
+/// Pending resources in the order of their arrival. Dropping the list leaks them.
+struct List {
+    oldest_first: ManuallyDrop<Option<Box<Record>>>,
+    newest_first: ManuallyDrop<Option<Box<Record>>>,
+    length: usize,
+    /// The latest epoch that any of them has waited for.
+    latest: Epoch,
 }
 
-/// A dropped thing, with the work that may still be using it. Dropping this leaks the thing.
-pub(crate) struct Remains {
-    device: Device,
-    uses: Uses,
-    owner: ManuallyDrop<Owner>,
-    failed_before: bool,
-}
+impl List {
+    const EMPTY: Self = Self {
+        oldest_first: ManuallyDrop::new(None),
+        newest_first: ManuallyDrop::new(None),
+        length: 0,
+        latest: NEVER,
+    };
 
-static WAITING: Lock<VecDeque<Remains>> = Lock::new(VecDeque::new());
-/// The length of `WAITING`, which is nearly always zero and is read at every wait.
-static WAITING_COUNT: AtomicUsize = AtomicUsize::new(0);
-
-/// Whether the call met a fault itself, which stops all work on its device. An error is sticky also
-/// when its code says nothing and some other device is dead.
-pub(crate) fn is_stopped_by(error: Error) -> bool {
-    error.is_sticky() && error.fault() == error.code()
-}
-
-/// Nothing on a device that has stopped is still using anything.
-fn or_stopped(result: Result<bool>) -> Result<bool> {
-    match result {
-        Err(error) if is_stopped_by(error) => {
-            report(error);
-            Ok(true)
-        }
-        result => result,
-    }
-}
-
-impl Remains {
-    pub(crate) fn new(device: Device, uses: Uses, owner: Owner) -> Self {
-        Self {
-            device,
-            uses,
-            owner: ManuallyDrop::new(owner),
-            failed_before: false,
-        }
+    fn push(&mut self, mut record: Box<Record>) {
+        (self.length, self.latest) = (self.length + 1, self.latest.max(record.awaited));
+        record.next = self.newest_first.take();
+        *self.newest_first = Some(record);
     }
 
-    /// Something to release after all work that is on `timeline` so far.
-    pub(crate) fn after(timeline: Shared<Timeline>, owner: Owner) -> Self {
-        Self::new(timeline.device(), Uses::starting_with(timeline), owner)
-    }
-
-    /// Releases the thing now or later. It blocks only if the host has no memory left for later.
-    pub(crate) fn release(mut self) {
-        match &mut *self.owner {
-            Owner::Nobody => return,
-            Owner::Memory(allocation) => allocation.note_drop(),
-            Owner::Shelved(_) | Owner::Value(_) => {}
-        }
-        self.attempt(false);
-    }
-
-    fn attempt(mut self, block: bool) {
-        #[cfg(feature = "std")]
-        let putting_aside = crate::owned::future::PuttingAside::begin();
-        match self.try_release(block) {
-            Ok(true) => return,
-            Ok(false) => {}
-            Err(error) => {
-                report(error);
-                if self.failed_before {
-                    return;
-                }
-                // A device that cannot be selected now may well be later.
-                self.failed_before = error.kind() != Kind::CannotSelectDevice;
+    /// The epoch that the oldest resource waits for.
+    fn awaited(&mut self) -> Option<Epoch> {
+        if self.oldest_first.is_none() {
+            while let Some(mut record) = self.newest_first.take() {
+                *self.newest_first = core::mem::replace(&mut record.next, self.oldest_first.take());
+                *self.oldest_first = Some(record);
             }
         }
-        let mut waiting = WAITING.lock();
-        if waiting.try_reserve(1).is_ok() {
-            waiting.push_back(self);
-            WAITING_COUNT.store(waiting.len(), Ordering::SeqCst);
-            #[cfg(feature = "std")]
-            putting_aside.end();
-            return;
-        }
-        drop(waiting);
-        if or_report(self.try_release(true)) == Some(false) {
-            report(fallible::host_out_of_memory());
-        }
+        Some(self.oldest_first.as_ref()?.awaited)
     }
 
-    /// Returns whether the owner is gone. It must not be called again if so.
-    fn try_release(&mut self, block: bool) -> Result<bool> {
-        let mut cleanup = None;
-        let ready = match &*self.owner {
-            Owner::Memory(allocation) => match Cleanup::enter(self.device) {
-                Some(entered) => self.is_freeable(allocation, cleanup.insert(entered), block)?,
-                None => false,
-            },
-            _ => self.all_uses(|entry| has_finished(&entry.timeline, entry.used, block))?,
-        };
-        if ready {
-            // SAFETY: callers do not use `self.owner` after this returns true.
-            if let Owner::Memory(allocation) = unsafe { ManuallyDrop::take(&mut self.owner) } {
-                // SAFETY: `is_freeable` has put every use before the free.
-                or_report(unsafe { allocation.free() });
-            }
-        }
-        Ok(ready)
-    }
-
-    fn is_freeable(&self, allocation: &Allocation, cleanup: &Cleanup, block: bool) -> Result<bool> {
-        let home = allocation.stream.timeline();
-        if !allocation.is_stream_ordered() {
-            return Ok(
-                or_stopped(has_finished(home, allocation.dropped_in, block))?
-                    && self.all_uses(|entry| has_finished(&entry.timeline, entry.used, block))?,
-            );
-        }
-        if home.is_default() && !cleanup.is_selected() {
-            return Ok(false);
-        }
-        // A free on a capturing stream would fail, or become part of the graph.
-        Ok(
-            or_stopped(home.is_captured_by_others().map(|capturing| !capturing))?
-                && self.all_uses(|entry| match home.try_follow(&entry.timeline, entry.used) {
-                    Ok(Some(_)) => Ok(true),
-                    // Either stream may be the dead one, and only the other's death ends its work.
-                    Err(error) if !error.is_sticky() => Err(error),
-                    _ => has_finished(&entry.timeline, entry.used, block),
-                })?,
-        )
-    }
-
-    fn all_uses(&self, is_over: impl Fn(&Use) -> Result<bool>) -> Result<bool> {
-        for entry in self.uses.iter() {
-            if !or_stopped(is_over(entry))? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    fn pop_if(&mut self, has_ended: impl FnOnce(Epoch) -> bool) -> Option<Box<Record>> {
+        has_ended(self.awaited()?).then_some(())?;
+        let mut record = self.oldest_first.take()?;
+        (*self.oldest_first, self.length) = (record.next.take(), self.length - 1);
+        Some(record)
     }
 }
 
-fn has_finished(timeline: &Timeline, epoch: u64, block: bool) -> Result<bool> {
-    if !block {
-        return timeline.poll(epoch);
+/// A timeline and what waits on it. The second list has the resources that cost a callback.
+struct Entry {
+    timeline: Shared<Timeline>,
+    lists: [List; 2],
+}
+
+struct Pending {
+    /// Every timeline that is not spent, sorted by id.
+    entries: Vec<Entry>,
+    /// For each device, the unused resources that cost a stall, and those that cost more.
+    stalling: [[List; 2]; MOST_DEVICES],
+}
+
+static PENDING: Lock<Pending> = Lock::new(Pending {
+    entries: Vec::new(),
+    stalling: [const { [List::EMPTY, List::EMPTY] }; MOST_DEVICES],
+});
+
+impl Pending {
+    fn entry(&mut self, timeline: &Timeline) -> Option<&mut Entry> {
+        let found = (self.entries).binary_search_by_key(&timeline.id(), |it| it.timeline.id());
+        self.entries.get_mut(found.ok()?)
     }
-    match timeline.wait(epoch) {
-        Err(error) if error.kind() == Kind::Capturing => Ok(false),
-        result => result.map(|()| true),
+
+    fn stalling(&mut self, device: Device, cost: Cost) -> &mut List {
+        let lists = &mut self.stalling[device.ordinal() as usize % MOST_DEVICES];
+        &mut lists[usize::from(cost > Cost::Stall)]
     }
 }
 
-/// Gives up to `limit` waiting things another try, outside the lock: their drops run users' code.
-#[inline(never)]
-fn retry(limit: usize, block_for: Option<Device>) {
-    for _ in 0..WAITING_COUNT.load(Ordering::Relaxed).min(limit) {
-        if is_forked() {
-            return;
+/// Shares a new timeline, and lists it until it is [retired](retire).
+pub(crate) fn register(timeline: Timeline) -> Result<Shared<Timeline>> {
+    let timeline = Shared::new(timeline)?;
+    let entries = &mut PENDING.lock().entries;
+    fallible::reserved(entries.try_reserve(1))?;
+    let index = entries.partition_point(|it| it.timeline.id() < timeline.id());
+    let lists = [List::EMPTY, List::EMPTY];
+    entries.insert(
+        index,
+        Entry {
+            timeline: timeline.clone(),
+            lists,
+        },
+    );
+    Ok(timeline)
+}
+
+/// Takes a timeline off the list if it is spent and nothing waits on it, and returns whether it did.
+pub(crate) fn retire(timeline: &Timeline) -> bool {
+    if !timeline.is_spent() {
+        return false;
+    }
+    timeline.discard_marks();
+    let entries = &mut PENDING.lock().entries;
+    let Ok(index) = entries.binary_search_by_key(&timeline.id(), |it| it.timeline.id()) else {
+        return true;
+    };
+    let is_empty = entries[index].lists.iter().all(|list| list.length == 0);
+    is_empty.then(|| entries.remove(index)).is_some()
+}
+
+/// The listed timelines of a device. No lock is held between them.
+pub(crate) fn timelines(device: Device) -> impl Iterator<Item = Shared<Timeline>> {
+    let mut last_id = 0;
+    core::iter::from_fn(move || {
+        let entries = &PENDING.lock().entries;
+        let later = entries.get(entries.partition_point(|it| it.timeline.id() <= last_id)..)?;
+        let next = &later
+            .iter()
+            .find(|it| it.timeline.device() == device)?
+            .timeline;
+        last_id = next.id();
+        Some(next.clone())
+    })
+}
+
+/// Permission to run callbacks and stalls, which a thread has at most once at a time.
+pub(crate) struct Releasing {
+    _inside: Entered,
+}
+
+/// How many threads are [`Releasing`].
+static RELEASING: AtomicUsize = AtomicUsize::new(0);
+static IS_RELEASING: ThreadLocal = ThreadLocal::new();
+
+impl Releasing {
+    /// Returns `None` inside a release.
+    pub(crate) fn begin() -> Option<Self> {
+        let _inside = IS_RELEASING.enter()?;
+        RELEASING.fetch_add(1, Ordering::AcqRel);
+        Some(Self { _inside })
+    }
+
+    /// Waits until no other thread is in the middle of a release. Inside one it does nothing.
+    pub(crate) fn wait_for_others() {
+        // Another thread's callback may be waiting for this thread, so the wait is limited.
+        let (outside, deadline) = (IS_RELEASING.enter(), clock::now() + 2000);
+        let mut backoff = Backoff::default();
+        while outside.is_some() && RELEASING.load(Ordering::Acquire) > 0 && clock::now() < deadline
+        {
+            backoff.pause();
         }
-        let mut waiting = WAITING.lock();
-        let Some(remains) = waiting.pop_front() else {
-            return;
-        };
-        WAITING_COUNT.store(waiting.len(), Ordering::Relaxed);
-        drop(waiting);
-        let block = block_for == Some(remains.device);
-        remains.attempt(block);
     }
 }
 
-/// Releases everything whose work has finished. The driver's frees may block.
+impl Drop for Releasing {
+    fn drop(&mut self) {
+        RELEASING.fetch_sub(1, Ordering::AcqRel);
+    }
+}
+
+/// Releases a resource that has lost its last owner, now or later. It never waits.
 #[inline]
-pub(crate) fn collect() {
-    if WAITING_COUNT.load(Ordering::Relaxed) > 0 {
-        retry(usize::MAX, None);
+pub(super) fn release(record: Box<Record>) {
+    // If users' code panics below, the resource is leaked, since work may be using it.
+    let mut record = ManuallyDrop::new(record);
+    let Record { state, value, .. } = &mut **record;
+    let (uses, value) = (&state.get_mut().uses, value.get_mut());
+    if value.release_in_stream_order(uses) {
+        return drop(ManuallyDrop::into_inner(record));
+    }
+    if value.cost() == Cost::Callback {
+        // Users expect a value that nothing uses to be dropped on the spot.
+        let uses = uses.iter().map(|it| (&it.timeline, it.used));
+        uses.chain(value.other_use())
+            .all(|(timeline, epoch)| timeline.poll(epoch));
+    }
+    if let Some(crowded) = advance(ManuallyDrop::into_inner(record)) {
+        collect(&crowded, true, None);
     }
 }
 
-/// Whether [`collect`] has anything to look at.
-#[cfg(feature = "std")]
-pub(crate) fn is_anything_waiting() -> bool {
-    WAITING_COUNT.load(Ordering::SeqCst) > 0
-}
-
-/// A bounded share of [`collect`], which is enough to keep up with one drop for each call.
-#[inline]
-pub(crate) fn collect_some() {
-    if WAITING_COUNT.load(Ordering::Relaxed) > 0 {
-        retry(2, None);
+/// Queues a resource behind its next use that has not ended, or releases it if there is none.
+/// Returns that use's timeline if it is due for a poll.
+fn advance(mut record: Box<Record>) -> Option<Shared<Timeline>> {
+    let (device, cost) = (record.device, record.value.get_mut().cost());
+    loop {
+        let uses = record
+            .state
+            .get_mut()
+            .uses
+            .iter()
+            .map(|it| (&it.timeline, it.used));
+        let mut uses = uses.chain(record.value.get_mut().other_use());
+        let open = uses.find(|(timeline, epoch)| !timeline.has_ended(*epoch));
+        let open = open.map(|(timeline, epoch)| (timeline.clone(), epoch));
+        drop(uses);
+        let Some((timeline, epoch)) = open else { break };
+        // A timeline that is no longer listed has ended meanwhile.
+        let mut pending = PENDING.lock();
+        if let Some(entry) = pending.entry(&timeline) {
+            let list = &mut entry.lists[usize::from(cost == Cost::Callback)];
+            record.awaited = epoch;
+            list.push(record);
+            let is_crowded = list.length % FREES_BETWEEN_POLLS == 0;
+            drop(pending);
+            housekeeping::request(device);
+            return is_crowded.then_some(timeline);
+        }
     }
+    match cost {
+        Cost::Cheap => drop(record),
+        Cost::Callback => run(record),
+        Cost::Stall | Cost::Synchronize => {
+            PENDING.lock().stalling(device, cost).push(record);
+            housekeeping::request(device);
+        }
+    }
+    None
 }
 
-/// [`collect`], waiting for the work that uses things of `device`.
-pub(crate) fn collect_waiting(device: Device) {
-    retry(usize::MAX, Some(device));
+/// Drops a value that may call CUDA without a thought for other threads' captures.
+fn run(record: Box<Record>) {
+    let _relaxed = or_report(Relaxed::enter());
+    drop(record);
+}
+
+/// Releases what waits on a timeline and is no longer in use. With `poll` it asks the driver how far
+/// the stream has got. Returns whether it found anything.
+pub(crate) fn collect(timeline: &Timeline, poll: bool, releasing: Option<&Releasing>) -> bool {
+    let mut has_found = false;
+    for index in 0..=usize::from(releasing.is_some()) {
+        // What a callback or another thread adds meanwhile is left for the next time.
+        let length = PENDING
+            .lock()
+            .entry(timeline)
+            .map_or(0, |it| it.lists[index].length);
+        for _ in 0..length {
+            let awaited = || PENDING.lock().entry(timeline)?.lists[index].awaited();
+            let pop = || {
+                let mut pending = PENDING.lock();
+                pending.entry(timeline)?.lists[index].pop_if(|epoch| timeline.has_ended(epoch))
+            };
+            let pop_after_poll = || (poll && timeline.poll(awaited()?)).then(pop)?;
+            let Some(record) = pop().or_else(pop_after_poll) else {
+                break;
+            };
+            has_found = true;
+            advance(record);
+        }
+    }
+    has_found
+}
+
+/// The latest epoch that anything waits for on a timeline, if anything does.
+pub(crate) fn latest_awaited(timeline: &Timeline) -> Option<Epoch> {
+    let mut pending = PENDING.lock();
+    let lists = pending.entry(timeline)?.lists.iter();
+    lists
+        .filter(|list| list.length > 0)
+        .map(|list| list.latest)
+        .max()
+}
+
+/// Releases the cheap resources of a device whose work has finished. It never waits.
+pub(crate) fn collect_cheap(device: Device) {
+    timelines(device).for_each(|timeline| _ = collect(&timeline, true, None));
+}
+
+/// Whether all streams that this crate knows on the device are idle. Other code's cannot be seen
+/// without ruining its captures.
+pub(crate) fn is_idle(device: Device) -> bool {
+    timelines(device)
+        .filter(|it| it.is_running())
+        .all(|timeline| {
+            // A mark on a default stream could ruin a capture, so other code's work there is ignored.
+            let epoch = if timeline.is_default() {
+                timeline.last_used()
+            } else {
+                timeline.latest()
+            };
+            !timeline.is_queuing() && (timeline.poll(epoch) || timeline.is_lost())
+        })
+}
+
+/// How many of a device's resources are unused, and wait only because of this cost.
+pub(crate) fn stalling_count(device: Device, cost: Cost) -> usize {
+    PENDING.lock().stalling(device, cost).length
+}
+
+/// Releases the resources of [`stalling_count`], for as long as the device is idle unless `force` is
+/// set. Returns whether it released any.
+pub(crate) fn release_stalling(device: Device, cost: Cost, force: bool, _: &Releasing) -> bool {
+    let next = || {
+        (force || is_idle(device)).then_some(())?;
+        PENDING.lock().stalling(device, cost).pop_if(|_| true)
+    };
+    (0..stalling_count(device, cost))
+        .map_while(|_| next().map(run))
+        .count()
+        > 0
+}
+
+/// Waits for the work that a device's pending resources wait for, and releases them. Returns whether
+/// there were any.
+pub(crate) fn finish(device: Device) -> Result<bool> {
+    // A resource may move on to a timeline that was visited already, and a callback may drop more.
+    // The bound only keeps other threads from holding this one here for good.
+    const MOST_ROUNDS: usize = 16;
+    let (mut rounds, mut result) = (0, Ok(()));
+    while rounds < MOST_ROUNDS {
+        Releasing::wait_for_others();
+        let mut has_found = false;
+        for timeline in timelines(device) {
+            if let Some(epoch) = latest_awaited(&timeline) {
+                result = result.and(timeline.wait_until_ended(epoch));
+                has_found |= collect(&timeline, false, Releasing::begin().as_ref());
+            }
+        }
+        if !has_found {
+            break;
+        }
+        rounds += 1;
+    }
+    result.map(|()| rounds > 0)
 }

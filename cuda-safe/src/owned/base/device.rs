@@ -1,0 +1,243 @@
+//! Devices and their properties.
+
+use alloc::string::String;
+use core::{
+    fmt, ptr,
+    sync::atomic::{AtomicPtr, Ordering},
+};
+
+use super::{Lock, cannot_select, invalid, or_report, refuse_fork, watch_for_forks};
+use crate::sys::driver::{self as sys, CUcontext, CUdevice, CUdevice_attribute};
+use crate::{Error, Kind, Result, driver, fallible};
+
+/// A GPU, used through its primary context.
+///
+/// Reading its properties creates no context. The first other use retains the primary context for
+/// the rest of the process, as the CUDA runtime does.
+#[derive(Clone, Copy)]
+pub struct Device(&'static State);
+
+struct State {
+    ordinal: i32,
+    raw: CUdevice,
+    context: AtomicPtr<sys::CUctx_st>,
+}
+
+/// More than any system has.
+pub(crate) const MOST_DEVICES: usize = 64;
+
+/// What a higher floor keeps for each device.
+pub(crate) struct PerDevice<T>(pub(crate) [T; MOST_DEVICES]);
+
+impl<T> PerDevice<T> {
+    #[inline]
+    pub(crate) fn of(&self, device: Device) -> &T {
+        &self.0[device.0.ordinal as usize % MOST_DEVICES]
+    }
+}
+
+/// A device's memory in bytes, counting every process that uses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryInfo {
+    /// What is not allocated.
+    pub free: usize,
+    /// What the device has.
+    pub total: usize,
+}
+
+/// Every device. The driver fixes the list when it is initialised.
+fn all_states() -> Result<&'static [State]> {
+    static STATES: Lock<Option<&'static [State]>> = Lock::new(None);
+
+    refuse_fork()?;
+    if let Some(states) = *STATES.lock() {
+        return Ok(states);
+    }
+    driver::init()?;
+    let count = driver::device_get_count()?.min(MOST_DEVICES as i32);
+    let mut found = fallible::with_capacity(count as usize)?;
+    for ordinal in 0..count {
+        found.push(State {
+            ordinal,
+            raw: driver::device_get(ordinal)?,
+            context: AtomicPtr::new(ptr::null_mut()),
+        });
+    }
+    watch_for_forks()?;
+    Ok(STATES.lock().get_or_insert_with(|| found.leak()))
+}
+
+impl Device {
+    /// The number of devices, of which at most 64 are used. No driver, or no device, is an error that says which.
+    pub fn count() -> Result<i32> {
+        Ok(all_states()?.len() as i32)
+    }
+
+    /// Every device, by ordinal.
+    pub fn all() -> Result<impl ExactSizeIterator<Item = Self>> {
+        Ok(all_states()?.iter().map(Self))
+    }
+
+    /// The device with this ordinal, or [`Kind::CannotSelectDevice`].
+    pub fn new(ordinal: i32) -> Result<Self> {
+        Self::find(|state| state.ordinal == ordinal)?.ok_or_else(|| {
+            Error::refused(
+                Kind::CannotSelectDevice,
+                &"no device has this ordinal: check Device::count and CUDA_VISIBLE_DEVICES",
+            )
+        })
+    }
+
+    /// The device that a raw handle names.
+    pub fn from_raw(raw: CUdevice) -> Result<Self> {
+        Self::find(|state| state.raw == raw)?
+            .ok_or_else(|| Error::refused(Kind::CannotSelectDevice, &"no device has this handle"))
+    }
+
+    fn find(matches: impl Fn(&State) -> bool) -> Result<Option<Self>> {
+        let states = all_states().map_err(cannot_select)?;
+        Ok(states.iter().find(|state| matches(state)).map(Self))
+    }
+
+    /// The device whose primary context is current on this thread. It is an error if none is.
+    pub fn current() -> Result<Self> {
+        all_states().map_err(cannot_select)?;
+        let context = driver::ctx_get_current().map_err(cannot_select)?;
+        if context.is_null() {
+            return Err(Error::refused(
+                Kind::CannotSelectDevice,
+                &"no context is current on this thread: name a device, or call Device::make_current",
+            ));
+        }
+        Self::from_raw(driver::ctx_get_device().map_err(cannot_select)?)?.if_primary(context)
+    }
+
+    /// Refuses any context of this device but the primary one, without creating that.
+    pub(crate) fn if_primary(self, context: CUcontext) -> Result<Self> {
+        let active = self.is_in_use() || driver::device_primary_ctx_get_state(self.0.raw)?.1;
+        if active && self.context()? == context {
+            return Ok(self);
+        }
+        Err(invalid(&"the context is not its device's primary context"))
+    }
+
+    /// The number that [`Self::new`] takes.
+    pub fn ordinal(self) -> i32 {
+        self.0.ordinal
+    }
+
+    /// The driver's handle for the device.
+    pub fn as_raw(self) -> CUdevice {
+        self.0.raw
+    }
+
+    /// The primary context, which is created if need be. Do not release it.
+    #[inline]
+    pub fn context(self) -> Result<CUcontext> {
+        let context = self.0.context.load(Ordering::Acquire);
+        if context.is_null() {
+            return self.retain_context();
+        }
+        Ok(context)
+    }
+
+    /// Whether this is the primary context, and is retained.
+    #[inline]
+    pub(super) fn has_context(self, context: CUcontext) -> bool {
+        !context.is_null() && context == self.0.context.load(Ordering::Acquire)
+    }
+
+    #[cold]
+    fn retain_context(self) -> Result<CUcontext> {
+        refuse_fork()?;
+        let context = driver::device_primary_ctx_retain(self.0.raw).map_err(cannot_select)?;
+        if !self.0.context.swap(context, Ordering::AcqRel).is_null() {
+            // SAFETY: another thread retained it too, and that reference is kept for good.
+            or_report(unsafe { driver::device_primary_ctx_release(self.0.raw) });
+        }
+        Ok(context)
+    }
+
+    /// Whether this crate has used the device's context.
+    pub(crate) fn is_in_use(self) -> bool {
+        !self.0.context.load(Ordering::Acquire).is_null()
+    }
+
+    /// Any of the driver's `CU_DEVICE_ATTRIBUTE_*` properties.
+    pub fn attribute(self, attribute: CUdevice_attribute) -> Result<i32> {
+        refuse_fork()?;
+        driver::device_get_attribute(attribute, self.0.raw)
+    }
+
+    /// The product name, such as "NVIDIA H100 80GB HBM3".
+    pub fn name(self) -> Result<String> {
+        refuse_fork()?;
+        let mut buffer = [0; 256];
+        fallible::lossy_string(driver::device_get_name(&mut buffer, self.0.raw)?.to_bytes())
+    }
+
+    /// The identifier that stays the same across processes, unlike the ordinal.
+    pub fn uuid(self) -> Result<[u8; 16]> {
+        refuse_fork()?;
+        Ok(bytemuck::cast(driver::device_get_uuid(self.0.raw)?.bytes))
+    }
+
+    /// The major and minor version of the architecture: `(9, 0)` for `sm_90`.
+    pub fn compute_capability(self) -> Result<(u32, u32)> {
+        let major = self.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Ok((major as u32, minor as u32))
+    }
+
+    /// The number of streaming multiprocessors.
+    pub fn multiprocessor_count(self) -> Result<u32> {
+        Ok(self.attribute(sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32)
+    }
+
+    /// The size of the device's memory in bytes.
+    pub fn total_memory(self) -> Result<usize> {
+        refuse_fork()?;
+        driver::device_total_mem(self.0.raw)
+    }
+
+    /// How much memory is free. What is kept for reuse counts as used until [`Self::trim`].
+    pub fn memory_info(self) -> Result<MemoryInfo> {
+        let _current = self.enter()?;
+        let (free, total) = driver::mem_get_info()?;
+        Ok(MemoryInfo { free, total })
+    }
+
+    /// The least and the greatest stream priority. A lower number is a greater priority.
+    pub fn stream_priorities(self) -> Result<(i32, i32)> {
+        let _current = self.enter()?;
+        driver::ctx_get_stream_priority_range()
+    }
+
+    pub(crate) fn location(self) -> sys::CUmemLocation {
+        let fields = [sys::CU_MEM_LOCATION_TYPE_DEVICE.0, self.0.ordinal];
+        // SAFETY: the record is these two integers in every release. Its field names are not the
+        // same in all: 13.2 moved the second into an anonymous union.
+        unsafe { core::mem::transmute::<[i32; 2], sys::CUmemLocation>(fields) }
+    }
+}
+
+impl PartialEq for Device {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.0, other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl core::hash::Hash for Device {
+    fn hash<H: core::hash::Hasher>(&self, state: &mut H) {
+        self.0.ordinal.hash(state);
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Device({})", self.0.ordinal)
+    }
+}

@@ -1,0 +1,55 @@
+//! The lowest floor: devices, the current context, raw handles, the lock and threads.
+
+pub(crate) mod capture_gate;
+pub(crate) mod clock;
+pub(crate) mod context;
+#[cfg(feature = "std")]
+pub(crate) mod cores;
+pub(crate) mod device;
+pub(crate) mod handle;
+#[cfg(feature = "std")]
+pub(crate) mod helpers;
+pub(crate) mod lock;
+pub(crate) mod thread;
+
+pub(crate) use self::{context::*, device::*, handle::*, lock::*, thread::*};
+
+/// The protocols take their atomics from here, so that `tests/loom` can give them loom's.
+pub(crate) use core::sync::atomic;
+
+use crate::{Error, Kind, Result};
+
+/// The error for an argument that was refused before CUDA saw it.
+#[cold]
+pub(crate) fn invalid(message: &'static &'static str) -> Error {
+    Error::refused(Kind::InvalidArgument, message)
+}
+
+/// The error for an operation that a stream capture rules out.
+#[cold]
+pub(crate) fn capturing(message: &'static &'static str) -> Error {
+    Error::refused(Kind::Capturing, message)
+}
+
+/// Sends an error that has no caller to the hook. No lock may be held.
+///
+/// An error that the hook's own calls cause goes to the default hook, so the hook never recurses.
+#[cold]
+pub(crate) fn report(error: Error) {
+    static IN_HOOK: ThreadLocal = ThreadLocal::new();
+    match IN_HOOK.enter() {
+        Some(_inside) => crate::report(error),
+        None => crate::default_error_hook(error),
+    }
+}
+
+/// Returns the value of a step that succeeded, and [reports](report) one that failed.
+pub(crate) fn or_report<T>(result: Result<T>) -> Option<T> {
+    result.map_err(report).ok()
+}
+
+/// Whether the call itself met a fault, which stops all work on its device. An error is also sticky
+/// when its code says nothing and some other device is dead, and that does not count here.
+pub(crate) fn has_stopped_device(error: Error) -> bool {
+    error.is_sticky() && error.fault() == error.code()
+}

@@ -1,0 +1,518 @@
+//! The one allocator. Each device has an instance for its own memory, and one for pinned memory.
+//!
+//! **Reuse.** A buffer that is dropped on the stream that allocated it goes onto that stream's free
+//! list at once, since the stream's later work is after its uses. Everyone else gets the block only
+//! when it is clean, which is once that work is known to have finished. So an allocation never makes
+//! a stream wait. A capture's temporaries go onto a list that stays its own until the graph is gone.
+//!
+//! **Growth.** If no block fits, the allocator asks how far the streams have got, and only then gets
+//! more memory. Small and large blocks never share an arena, so a small buffer cannot keep a large
+//! page from going back. Having grown, it gives back what exceeds 1.25 times the recent peak.
+//!
+//! **Shrinking.** Housekeeping gives back what exceeds both the limit and the recent peak. The peak is
+//! forgotten after [`PEAK_LIFE`]. Memory whose free stalls goes back only while the device is idle.
+//!
+//! No driver call is made under the lock. A range that is being mapped or unmapped counts as used.
+
+use core::mem;
+
+use super::arena::{Arena, CLEAN, Tag, Taken};
+use super::backing::{self, Backing, SMALLEST_PAGE};
+use super::bins::{Index, NONE, UNIT};
+use crate::owned::base::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use crate::owned::base::{
+    Cleanup, ContextId, Device, Guard, Lock, MOST_DEVICES, PerDevice, clock, or_report,
+};
+use crate::owned::order::{Epoch, StreamKind, Timeline, housekeeping, release};
+use crate::{Error, Kind, Result, driver, fallible::Shared};
+
+/// How long a program that has stopped allocating keeps its peak.
+const PEAK_LIFE: clock::Milliseconds = 600;
+/// Each of the two arenas has its page size, and the least that it reserves at a time.
+const PAGES: [usize; 2] = [SMALLEST_PAGE, 16 << 20];
+const SEGMENTS: [usize; 2] = [256 << 20, 4 << 30];
+/// Growth gives nothing back while less than this is reserved, since pages are too coarse there.
+const SMALL_FOOTPRINT: usize = 64 << 20;
+/// With more free lists than this, housekeeping cleans them even under the limit.
+const MOST_LISTS: usize = 64;
+
+pub(crate) const DEFAULT_DEVICE_BYTES: usize = 256 << 20;
+pub(crate) const DEFAULT_PINNED_BYTES: usize = 128 << 20;
+
+/// The most and the least that was in use over some time, and when the most was reached.
+#[derive(Clone, Copy)]
+struct Demand {
+    peak: usize,
+    trough: usize,
+    time: clock::Milliseconds,
+}
+
+struct State {
+    arenas: [Arena<Shared<Timeline>>; 2],
+    backing: Option<Backing>,
+    /// Memory that is not mapped dies with this context. Each reset starts a new generation.
+    context: Option<ContextId>,
+    generation: u32,
+    /// The bytes that have memory behind them, and those of them that are handed out.
+    reserved: usize,
+    live: usize,
+    /// Since housekeeping last looked, and the greatest before that which has not expired.
+    current: Demand,
+    earlier: Demand,
+}
+
+struct Instance {
+    state: Lock<State>,
+    limit: AtomicUsize,
+    /// The backing is known, and survives a reset, so an allocation need check neither.
+    is_mapped: AtomicBool,
+}
+
+impl Instance {
+    const fn new(backing: Option<Backing>, limit: usize) -> Self {
+        let none = Demand {
+            peak: 0,
+            trough: 0,
+            time: 0,
+        };
+        Self {
+            state: Lock::new(State {
+                arenas: [Arena::EMPTY, Arena::EMPTY],
+                backing,
+                context: None,
+                generation: 0,
+                reserved: 0,
+                live: 0,
+                current: none,
+                earlier: none,
+            }),
+            limit: AtomicUsize::new(limit),
+            is_mapped: AtomicBool::new(false),
+        }
+    }
+}
+
+/// One device's allocator for one kind of memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Allocator {
+    device: Device,
+    instance: &'static Instance,
+}
+
+/// Memory from an allocator. Dropping it says that nothing uses the memory any more.
+pub(crate) struct Block {
+    allocator: Allocator,
+    pub(crate) address: u64,
+    size: usize,
+    /// It is [`NONE`] once the block has been freed.
+    index: Index,
+    generation: u32,
+}
+
+/// The arena for a size.
+#[inline]
+fn class_of(size: usize) -> usize {
+    usize::from(size >= SMALLEST_PAGE)
+}
+
+impl State {
+    /// Counts a block as handed out.
+    #[inline]
+    fn hand_out(&mut self, allocator: Allocator, taken: Taken) -> (Block, Epoch) {
+        self.live += taken.size;
+        if self.live > self.current.peak {
+            (self.current.peak, self.current.time) = (self.live, clock::now());
+        }
+        let (
+            Taken {
+                index,
+                address,
+                size,
+                epoch,
+            },
+            generation,
+        ) = (taken, self.generation);
+        (
+            Block {
+                allocator,
+                address,
+                size,
+                index,
+                generation,
+            },
+            epoch,
+        )
+    }
+
+    /// The memory that is neither in use nor holds the temporaries of a graph that is alive.
+    fn kept(&self) -> usize {
+        let of_graphs = self.arenas.iter().flat_map(|arena| {
+            let lists = arena.lists().iter();
+            let lists = lists.filter(|it| {
+                it.owner.kind() == StreamKind::GraphLife && !it.owner.has_ended(it.latest)
+            });
+            lists.map(|list| arena.bytes_of(list.tag))
+        });
+        self.reserved
+            .saturating_sub(self.live + of_graphs.sum::<usize>())
+    }
+
+    fn list_count(&self) -> usize {
+        self.arenas.iter().map(|arena| arena.lists().len()).sum()
+    }
+
+    /// Starts a new period, and returns how much the recent ones justify keeping.
+    fn recent_need(&mut self) -> usize {
+        let (peak, trough, time) = (self.live, self.live, clock::now());
+        let is_recent = |demand: &Demand| time < demand.time + PEAK_LIFE;
+        let fresh = Demand { peak, trough, time };
+        let last = Some(mem::replace(&mut self.current, fresh)).filter(is_recent);
+        let earlier = Some(self.earlier).filter(is_recent);
+        let need = |it: &Demand| it.peak + (it.peak / 4).min(it.peak - it.trough);
+        self.earlier = earlier
+            .into_iter()
+            .chain(last)
+            .max_by_key(need)
+            .unwrap_or(fresh);
+        need(&self.earlier).saturating_sub(self.live)
+    }
+}
+
+impl Allocator {
+    #[inline]
+    pub(crate) fn for_device(device: Device) -> Self {
+        static ALL: PerDevice<Instance> =
+            PerDevice([const { Instance::new(None, DEFAULT_DEVICE_BYTES) }; MOST_DEVICES]);
+        Self {
+            device,
+            instance: ALL.of(device),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn for_pinned(device: Device) -> Self {
+        static ALL: PerDevice<Instance> = PerDevice(
+            [const { Instance::new(Some(Backing::Pinned), DEFAULT_PINNED_BYTES) }; MOST_DEVICES],
+        );
+        Self {
+            device,
+            instance: ALL.of(device),
+        }
+    }
+
+    /// How much an idle program keeps.
+    #[inline]
+    pub(crate) fn limit(self) -> usize {
+        self.instance.limit.load(Relaxed)
+    }
+
+    pub(super) fn set_limit(self, limit: usize) {
+        self.instance.limit.store(limit, Relaxed);
+    }
+
+    #[inline]
+    fn lock(self) -> Guard<'static, State> {
+        self.instance.state.lock()
+    }
+
+    /// Chooses the backing at the first use, and forgets memory that a reset has taken away.
+    fn backing(self) -> Result<Backing> {
+        if self.instance.is_mapped.load(Relaxed) {
+            return Ok(Backing::Mapped);
+        }
+        let (context, mut state) = (ContextId::of(self.device)?, self.lock());
+        if state
+            .context
+            .replace(context)
+            .is_some_and(|old| old != context)
+            && state.backing != Some(Backing::Mapped)
+        {
+            (state.arenas, state.reserved, state.live) = ([Arena::EMPTY, Arena::EMPTY], 0, 0);
+            (state.generation, state.current.trough) = (state.generation + 1, 0);
+        }
+        if let Some(backing) = state.backing {
+            return Ok(backing);
+        }
+        drop(state);
+        let backing = Backing::of(self.device)?;
+        self.lock().backing = Some(backing);
+        self.instance
+            .is_mapped
+            .store(backing == Backing::Mapped, Relaxed);
+        Ok(backing)
+    }
+
+    /// A block of at least `size` bytes, which is not zero, and the last epoch in which `owner` may
+    /// still be using it. It never waits, and does not try again when memory is short.
+    #[inline]
+    pub(crate) fn allocate(self, size: usize, owner: Option<&Timeline>) -> Result<(Block, Epoch)> {
+        let (size, tag) = (
+            size.next_multiple_of(UNIT),
+            owner.map_or(CLEAN, Timeline::id),
+        );
+        let backing = self.backing()?;
+        let mut state = self.lock();
+        match state.arenas[class_of(size)].take(size, tag)? {
+            Some(taken) => Ok(state.hand_out(self, taken)),
+            None => self.search_or_grow(state, backing, size, tag),
+        }
+    }
+
+    #[cold]
+    fn search_or_grow(
+        self,
+        mut state: Guard<'static, State>,
+        backing: Backing,
+        size: usize,
+        tag: Tag,
+    ) -> Result<(Block, Epoch)> {
+        let (mut has_polled, mut has_grown) = (false, false);
+        let taken = loop {
+            if let Some(taken) = state.arenas[class_of(size)].take_from_run(size, tag)? {
+                break taken;
+            }
+            drop(state);
+            has_grown = mem::replace(&mut has_polled, true);
+            state = if has_grown {
+                self.grow(backing, size, tag)?
+            } else {
+                release::collect_cheap(self.device);
+                self.clean(|owner, epoch| _ = owner.poll(epoch));
+                self.lock()
+            };
+        };
+        let block = state.hand_out(self, taken);
+        if has_grown && backing == Backing::Mapped && state.reserved > SMALL_FOOTPRINT {
+            let peak = state.current.peak.max(state.earlier.peak);
+            let excess = (state.live + state.kept()).saturating_sub(peak + peak / 4);
+            drop(state);
+            self.give_back(backing, excess);
+        }
+        Ok(block)
+    }
+
+    /// Takes one step towards a run of `size` bytes. The lock comes back held, so that the caller has
+    /// the new memory before anyone else.
+    fn grow(self, backing: Backing, size: usize, tag: Tag) -> Result<Guard<'static, State>> {
+        housekeeping::set_shrink(shrink_both);
+        let (class, page) = (class_of(size), PAGES[class_of(size)]);
+        let entered = self.device.enter_relaxed()?;
+        let hole = self.lock().arenas[class].take_hole(size, tag, page)?;
+        let Some(hole) = hole else {
+            let (address, size) = self.new_segment(backing, size)?;
+            drop(entered);
+            let mut state = self.lock();
+            if let Err(error) =
+                state.arenas[class].add_segment(address, size, backing != Backing::Mapped)
+            {
+                drop(state);
+                self.free_segment(backing, address, size);
+                return Err(error);
+            }
+            state.reserved += if backing == Backing::Mapped { 0 } else { size };
+            return Ok(state);
+        };
+        // SAFETY: the hole is reserved, and counts as used until it is freed or vacated below.
+        if let Err(error) = unsafe { backing::map(self.device, hole.address, hole.size, page) } {
+            self.vacate(backing, class, hole.index);
+            return Err(error);
+        }
+        drop(entered);
+        let mut state = self.lock();
+        state.reserved += hole.size;
+        state.arenas[class].free(hole.index);
+        Ok(state)
+    }
+
+    /// The address and the size of a new segment for a block of `size` bytes.
+    fn new_segment(self, backing: Backing, size: usize) -> Result<(u64, usize)> {
+        let (class, page) = (class_of(size), PAGES[class_of(size)]);
+        let new = |size: usize| Ok((backing.new_segment(size, page)?, size));
+        if backing != Backing::Mapped {
+            // Rounding up lets a segment serve later requests that are a little larger.
+            let step = (1 << size.ilog2() >> 3).clamp(SMALLEST_PAGE, 64 << 20);
+            return new(size.next_multiple_of(step));
+        }
+        let total = self.device.total_memory()?;
+        if size > total {
+            let error = Error::refused(
+                Kind::OutOfMemory,
+                &"the buffer is larger than the device's memory",
+            );
+            return Err(error.detailed(format_args!("{size} bytes, of {total}")));
+        }
+        // Addresses cost nothing, unless `ulimit -v` limits them.
+        let roomy = (8 * size)
+            .max(self.lock().reserved)
+            .min(total)
+            .max(SEGMENTS[class]);
+        new(roomy.next_multiple_of(page)).or_else(|error: Error| match error.kind() {
+            Kind::OutOfMemory => new(size.next_multiple_of(page)),
+            _ => Err(error),
+        })
+    }
+
+    fn free_segment(self, backing: Backing, address: u64, size: usize) {
+        if let Some(_cleanup) = Cleanup::enter(self.device) {
+            // SAFETY: the segment is in no arena, and had nothing in use.
+            or_report(unsafe { backing.free_segment(address, size) });
+        }
+    }
+
+    fn vacate(self, backing: Backing, class: usize, index: Index) {
+        let segment = self.lock().arenas[class].vacate(index);
+        if let Some((address, size)) = segment {
+            self.free_segment(backing, address, size);
+        }
+    }
+
+    /// Lets `learn` find out how far each owner has got, and then cleans what they are done with.
+    fn clean(self, mut learn: impl FnMut(&Timeline, Epoch)) {
+        for class in 0..PAGES.len() {
+            let mut last = CLEAN;
+            let mut next = || {
+                let state = self.lock();
+                let lists = state.arenas[class].lists();
+                let list = lists.get(lists.partition_point(|list| list.tag <= last))?;
+                last = list.tag;
+                Some((list.owner.clone(), list.latest))
+            };
+            while let Some((owner, epoch)) = next() {
+                learn(&owner, epoch);
+            }
+            self.lock().arenas[class].clean(|owner, epoch| owner.has_ended(epoch));
+        }
+    }
+
+    /// Gives about `wanted` bytes of clean memory back to the driver, and returns whether it found any.
+    fn give_back(self, backing: Backing, wanted: usize) -> bool {
+        let mut given = 0;
+        for (class, page) in PAGES.into_iter().enumerate().rev() {
+            let (mut cursor, page) = (0, (backing == Backing::Mapped).then_some(page));
+            while given < wanted {
+                let mut state = self.lock();
+                let Some(unused) =
+                    state.arenas[class].take_unused(&mut cursor, page, wanted - given)
+                else {
+                    break;
+                };
+                state.reserved -= unused.size;
+                drop(state);
+                given += unused.size;
+                let _cleanup = Cleanup::enter(self.device);
+                // SAFETY: these are whole pages that nothing uses. If they stay mapped they are leaked.
+                let unmap = || or_report(unsafe { driver::mem_unmap(unused.address, unused.size) });
+                if page.is_none() || unmap().is_some() {
+                    self.vacate(backing, class, unused.index);
+                }
+            }
+        }
+        given > 0
+    }
+
+    /// The backing, if there is any memory to give back.
+    fn backing_in_use(self) -> Option<Backing> {
+        let state = self.lock();
+        let (context, backing) = (state.context?, state.backing?);
+        drop(state);
+        (backing == Backing::Mapped || !context.was_reset()).then_some(backing)
+    }
+
+    /// Housekeeping's share. Returns whether it should come again.
+    fn shrink(self) -> bool {
+        let mut state = self.lock();
+        let (need, limit) = (state.recent_need(), self.limit());
+        let allowed = if limit == 0 { 0 } else { need.max(limit) };
+        let (kept, list_count) = (state.kept(), state.list_count());
+        drop(state);
+        if kept <= allowed && list_count <= MOST_LISTS {
+            return kept > limit;
+        }
+        let Some(backing) = self.backing_in_use() else {
+            return false;
+        };
+        let mut is_unfinished = false;
+        self.clean(|owner, epoch| {
+            is_unfinished |= !owner.poll(epoch) && owner.is_running() && !owner.is_lost()
+        });
+        if backing == Backing::Mapped || release::is_idle(self.device) {
+            let excess = self.lock().kept().saturating_sub(allowed);
+            self.give_back(backing, excess);
+        } else {
+            is_unfinished = true;
+        }
+        self.lock().kept() > limit && (is_unfinished || allowed > limit)
+    }
+
+    /// Gives back the memory that needs neither a wait nor a stall, and returns whether there was any.
+    pub(super) fn give_back_clean(self) -> bool {
+        self.backing_in_use() == Some(Backing::Mapped)
+            && self.give_back(Backing::Mapped, usize::MAX)
+    }
+
+    /// Waits for the work that may use free blocks, and gives back all that it can. Returns whether
+    /// there was any.
+    pub(super) fn trim(self) -> Result<bool> {
+        let Some(backing) = self.backing_in_use() else {
+            return Ok(false);
+        };
+        let mut result = Ok(());
+        self.clean(|owner, epoch| result = result.and(owner.wait_until_ended(epoch)));
+        let has_given = self.give_back(backing, usize::MAX);
+        let mut state = self.lock();
+        (state.current.time, state.earlier.time) = (0, 0);
+        state.recent_need();
+        for arena in state.arenas.iter_mut().filter(|arena| arena.is_empty()) {
+            *arena = Arena::EMPTY;
+        }
+        result.map(|()| has_given)
+    }
+}
+
+fn shrink_both(device: Device) -> bool {
+    Allocator::for_device(device).shrink() | Allocator::for_pinned(device).shrink()
+}
+
+impl Block {
+    /// Frees the block for later use by `owner` alone, until that has passed `epoch`. It returns false,
+    /// with nothing done, if the host is out of memory.
+    #[inline]
+    pub(crate) fn free_for(&mut self, owner: &Shared<Timeline>, epoch: Epoch) -> bool {
+        self.free_with(|arena, index| arena.free_for(index, owner.id(), owner, epoch).is_ok())
+    }
+
+    #[inline]
+    fn free_with(
+        &mut self,
+        free: impl FnOnce(&mut Arena<Shared<Timeline>>, Index) -> bool,
+    ) -> bool {
+        let mut state = self.allocator.lock();
+        if state.generation == self.generation {
+            if !free(&mut state.arenas[class_of(self.size)], self.index) {
+                return false;
+            }
+            state.live -= self.size;
+            state.current.trough = state.current.trough.min(state.live);
+        }
+        self.index = NONE;
+        let has_excess =
+            state.reserved - state.live > self.allocator.limit() || state.list_count() > MOST_LISTS;
+        drop(state);
+        if has_excess {
+            housekeeping::request(self.allocator.device);
+        }
+        true
+    }
+}
+
+impl Drop for Block {
+    #[inline]
+    fn drop(&mut self) {
+        if self.index != NONE {
+            self.free_with(|arena, index| {
+                arena.free(index);
+                true
+            });
+        }
+    }
+}

@@ -1,0 +1,451 @@
+//! The allocator's bookkeeping: ranges of addresses, divided into blocks. There is no CUDA here.
+//!
+//! A *segment* is one range from the driver. Its blocks are linked in the order of their addresses,
+//! and each is used, free, or a *hole* that has no memory behind it. A free block is either *clean*,
+//! so that anyone may have it, or is on the list of the owner whose work may still be using it.
+//! Neighbours on one list are merged at once. Neighbours on different lists are joined only when a
+//! request needs both.
+
+use alloc::vec::Vec;
+
+use super::bins::{Bins, Index, NONE, bin_of};
+use crate::owned::order::Epoch;
+use crate::{Result, fallible};
+
+/// The id of a free block's owner, or one of the states below.
+pub(super) type Tag = u64;
+
+pub(super) const CLEAN: Tag = 0;
+const USED: Tag = Tag::MAX;
+const HOLE: Tag = Tag::MAX - 1;
+/// The entry describes nothing, and waits to be used again.
+const VACANT: Tag = Tag::MAX - 2;
+
+/// How many blocks of a request's own bin are tried, before the first of a greater bin is taken.
+const TRIES: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Block {
+    address: u64,
+    size: usize,
+    tag: Tag,
+    /// The owner's last epoch that may use the block.
+    epoch: Epoch,
+    /// The neighbours in the segment, below and above.
+    below: Index,
+    above: Index,
+    /// The neighbours in the bin. `next` also links the vacant entries.
+    previous: Index,
+    next: Index,
+}
+
+/// One owner's free blocks.
+pub(super) struct FreeList<O> {
+    pub(super) tag: Tag,
+    pub(super) owner: O,
+    /// No block on the list has a later epoch.
+    pub(super) latest: Epoch,
+    bins: Bins,
+}
+
+/// A block that has been taken out of the arena.
+#[derive(Clone, Copy)]
+pub(super) struct Taken {
+    pub(super) index: Index,
+    pub(super) address: u64,
+    pub(super) size: usize,
+    /// The taker's last epoch that may still use the block.
+    pub(super) epoch: Epoch,
+}
+
+pub(super) struct Arena<O> {
+    blocks: Vec<Block>,
+    vacant: Index,
+    clean: Bins,
+    /// Sorted by tag.
+    lists: Vec<FreeList<O>>,
+}
+
+impl<O> Arena<O> {
+    pub(super) const EMPTY: Self = Self {
+        blocks: Vec::new(),
+        vacant: NONE,
+        clean: Bins::EMPTY,
+        lists: Vec::new(),
+    };
+
+    pub(super) fn lists(&self) -> &[FreeList<O>] {
+        &self.lists
+    }
+
+    /// Whether there is no segment.
+    pub(super) fn is_empty(&self) -> bool {
+        self.blocks.iter().all(|block| block.tag == VACANT)
+    }
+
+    /// The size of all blocks on one list.
+    pub(super) fn bytes_of(&self, tag: Tag) -> usize {
+        self.blocks
+            .iter()
+            .filter(|it| it.tag == tag)
+            .map(|it| it.size)
+            .sum()
+    }
+
+    #[inline]
+    fn at(&mut self, index: Index) -> &mut Block {
+        &mut self.blocks[index as usize]
+    }
+
+    /// The block at an index that may be [`NONE`].
+    #[inline]
+    fn get(&self, index: Index) -> Option<&Block> {
+        self.blocks.get(index as usize)
+    }
+
+    #[inline]
+    fn has_tag(&self, index: Index, tag: Tag) -> bool {
+        self.get(index).is_some_and(|block| block.tag == tag)
+    }
+
+    #[inline]
+    fn bins(&mut self, tag: Tag) -> Option<&mut Bins> {
+        if tag == CLEAN {
+            return Some(&mut self.clean);
+        }
+        let position = self
+            .lists
+            .binary_search_by_key(&tag, |list| list.tag)
+            .ok()?;
+        Some(&mut self.lists[position].bins)
+    }
+
+    /// Puts a block into the bin for its size, if its tag has a list.
+    #[inline]
+    fn link(&mut self, index: Index) {
+        let Block { size, tag, .. } = *self.at(index);
+        let Some(bins) = self.bins(tag) else { return };
+        let (bin, next) = (bin_of(size), bins.head(bin_of(size)));
+        bins.set_head(bin, index);
+        (self.at(index).previous, self.at(index).next) = (NONE, next);
+        if next != NONE {
+            self.at(next).previous = index;
+        }
+    }
+
+    /// Takes a block out of its bin, if it is in one.
+    #[inline]
+    fn unlink(&mut self, index: Index) {
+        let Block {
+            size,
+            tag,
+            previous,
+            next,
+            ..
+        } = *self.at(index);
+        let Some(bins) = self.bins(tag) else { return };
+        match previous {
+            NONE => bins.set_head(bin_of(size), next),
+            _ => self.at(previous).next = next,
+        }
+        if next != NONE {
+            self.at(next).previous = previous;
+        }
+    }
+
+    /// Makes room for two more blocks, so that the steps which follow cannot fail.
+    #[inline]
+    fn make_room(&mut self) -> Result<()> {
+        fallible::reserved(self.blocks.try_reserve(2))
+    }
+
+    #[inline]
+    fn insert(&mut self, block: Block) -> Index {
+        if self.vacant == NONE {
+            self.blocks.push(block);
+            return self.blocks.len() as Index - 1;
+        }
+        let index = self.vacant;
+        self.vacant = core::mem::replace(self.at(index), block).next;
+        index
+    }
+
+    #[inline]
+    fn remove(&mut self, index: Index) {
+        (self.at(index).tag, self.at(index).next) = (VACANT, self.vacant);
+        self.vacant = index;
+    }
+
+    /// Cuts a block that is in no bin after `size` bytes, and returns the upper part if there is one.
+    #[inline]
+    fn split(&mut self, index: Index, size: usize) -> Option<Index> {
+        let whole = Some(*self.at(index)).filter(|whole| whole.size > size)?;
+        let upper = self.insert(Block {
+            address: whole.address + size as u64,
+            size: whole.size - size,
+            below: index,
+            ..whole
+        });
+        (self.at(index).size, self.at(index).above) = (size, upper);
+        if whole.above != NONE {
+            self.at(whole.above).below = upper;
+        }
+        Some(upper)
+    }
+
+    /// Adds the block above to this one. Neither is in a bin.
+    #[inline]
+    fn absorb_above(&mut self, index: Index) {
+        let upper_index = self.at(index).above;
+        let upper = *self.at(upper_index);
+        let block = self.at(index);
+        (block.size, block.above) = (block.size + upper.size, upper.above);
+        block.epoch = block.epoch.max(upper.epoch);
+        if upper.above != NONE {
+            self.at(upper.above).below = index;
+        }
+        self.remove(upper_index);
+    }
+
+    /// Tags a block that is in no bin, merges it with neighbours that have that tag, and returns the
+    /// result.
+    #[inline]
+    fn settle(&mut self, mut index: Index, tag: Tag, epoch: Epoch) -> Index {
+        (self.at(index).tag, self.at(index).epoch) = (tag, epoch);
+        let Block { below, above, .. } = *self.at(index);
+        if self.has_tag(above, tag) {
+            self.unlink(above);
+            self.absorb_above(index);
+        }
+        if self.has_tag(below, tag) {
+            self.unlink(below);
+            self.absorb_above(below);
+            index = below;
+        }
+        self.link(index);
+        index
+    }
+
+    /// Takes the first `size` bytes from a block upwards, across as many free blocks as that needs.
+    #[inline]
+    fn take_from(&mut self, index: Index, size: usize) -> Taken {
+        let mut last = index;
+        let mut missing = size;
+        loop {
+            self.unlink(last);
+            if let Some(rest) = self.split(last, missing) {
+                self.link(rest);
+            }
+            missing -= self.at(last).size;
+            if last != index {
+                self.absorb_above(index);
+            }
+            if missing == 0 {
+                break;
+            }
+            last = self.at(index).above;
+        }
+        let block = self.at(index);
+        block.tag = USED;
+        let (address, epoch) = (block.address, block.epoch);
+        Taken {
+            index,
+            address,
+            size,
+            epoch,
+        }
+    }
+
+    #[inline]
+    fn find_in_bins(&mut self, size: usize, tag: Tag) -> Option<Index> {
+        let (bin, bins) = (bin_of(size), self.bins(tag)?);
+        let (mut index, greater) = (bins.head(bin), bins.head_above(bin));
+        for _ in 0..TRIES {
+            match self.get(index) {
+                Some(block) if block.size >= size => return Some(index),
+                Some(block) => index = block.next,
+                None => break,
+            }
+        }
+        greater
+    }
+
+    /// Takes one of the owner's blocks, or else a clean one, in constant time.
+    #[inline]
+    pub(super) fn take(&mut self, size: usize, tag: Tag) -> Result<Option<Taken>> {
+        self.make_room()?;
+        let found = self
+            .find_in_bins(size, tag)
+            .or_else(|| self.find_in_bins(size, CLEAN));
+        Ok(found.map(|index| self.take_from(index, size)))
+    }
+
+    /// The size of the blocks that an owner may have, from `index` on in one direction.
+    fn run(&self, mut index: Index, tag: Tag, step: fn(&Block) -> Index) -> usize {
+        let mut size = 0;
+        while let Some(block) = self
+            .get(index)
+            .filter(|it| it.tag == tag || it.tag == CLEAN)
+        {
+            (size, index) = (size + block.size, step(block));
+        }
+        size
+    }
+
+    /// Looks at every block, and takes from the smallest run of the owner's and clean ones that fits.
+    pub(super) fn take_from_run(&mut self, size: usize, tag: Tag) -> Result<Option<Taken>> {
+        self.make_room()?;
+        let is_usable = |index| self.has_tag(index, tag) || self.has_tag(index, CLEAN);
+        let starts = (0..)
+            .zip(&self.blocks)
+            .filter(|(index, it)| is_usable(*index) && !is_usable(it.below));
+        let runs = starts.map(|(index, _)| (self.run(index, tag, |it| it.above), index));
+        let best = runs.filter(|run| run.0 >= size).min();
+        Ok(best.map(|(_, index)| self.take_from(index, size)))
+    }
+
+    /// Takes the fewest pages of a hole that, once they have memory and are freed, complete a run
+    /// of `size` bytes for the owner.
+    pub(super) fn take_hole(
+        &mut self,
+        size: usize,
+        tag: Tag,
+        page: usize,
+    ) -> Result<Option<Taken>> {
+        self.make_room()?;
+        let holes = (0..).zip(&self.blocks).filter(|(_, it)| it.tag == HOLE);
+        let fitting = holes.filter_map(|(index, hole)| {
+            let missing = size.saturating_sub(self.run(hole.below, tag, |it| it.below));
+            let missing = missing.max(1).next_multiple_of(page);
+            (missing <= hole.size).then_some((missing, hole.size, index))
+        });
+        Ok(fitting
+            .min()
+            .map(|(missing, _, index)| self.take_from(index, missing)))
+    }
+
+    /// Adds a segment, which is one hole unless it `has_memory`.
+    pub(super) fn add_segment(
+        &mut self,
+        address: u64,
+        size: usize,
+        has_memory: bool,
+    ) -> Result<()> {
+        self.make_room()?;
+        let [below, above, previous, next] = [NONE; 4];
+        let (tag, epoch) = (if has_memory { CLEAN } else { HOLE }, 0);
+        let index = self.insert(Block {
+            address,
+            size,
+            tag,
+            epoch,
+            below,
+            above,
+            previous,
+            next,
+        });
+        self.link(index);
+        Ok(())
+    }
+
+    /// Frees a block that nothing uses.
+    #[inline]
+    pub(super) fn free(&mut self, index: Index) {
+        self.settle(index, CLEAN, 0);
+    }
+
+    /// Frees a block that the owner's work may use until `epoch`. It fails only if the owner has no
+    /// list yet and the host has no memory for one.
+    #[inline]
+    pub(super) fn free_for(&mut self, index: Index, tag: Tag, owner: &O, epoch: Epoch) -> Result<()>
+    where
+        O: Clone,
+    {
+        let position = match self.lists.binary_search_by_key(&tag, |list| list.tag) {
+            Ok(position) => position,
+            Err(position) => self.add_list(position, tag, owner.clone())?,
+        };
+        let latest = &mut self.lists[position].latest;
+        *latest = epoch.max(*latest);
+        self.settle(index, tag, epoch);
+        Ok(())
+    }
+
+    #[cold]
+    fn add_list(&mut self, position: usize, tag: Tag, owner: O) -> Result<usize> {
+        fallible::reserved(self.lists.try_reserve(1))?;
+        self.lists.insert(
+            position,
+            FreeList {
+                tag,
+                owner,
+                latest: 0,
+                bins: Bins::EMPTY,
+            },
+        );
+        Ok(position)
+    }
+
+    /// Makes clean every block whose owner is done with it, and drops the lists that are then empty.
+    pub(super) fn clean(&mut self, has_ended: impl Fn(&O, Epoch) -> bool) {
+        for index in 0..self.blocks.len() as Index {
+            let Block { tag, epoch, .. } = *self.at(index);
+            let list = self.lists.binary_search_by_key(&tag, |list| list.tag);
+            if list.is_ok_and(|position| has_ended(&self.lists[position].owner, epoch)) {
+                self.unlink(index);
+                self.free(index);
+            }
+        }
+        self.lists.retain(|list| !list.bins.is_empty());
+    }
+
+    /// Takes clean memory that can go back to the driver, from the entry `*cursor` on: the whole pages
+    /// of one block, up to about `wanted` bytes, or without a page size a whole segment.
+    pub(super) fn take_unused(
+        &mut self,
+        cursor: &mut Index,
+        page: Option<usize>,
+        wanted: usize,
+    ) -> Option<Taken> {
+        loop {
+            let (index, block) = (*cursor, *self.get(*cursor)?);
+            *cursor += 1;
+            if block.tag != CLEAN {
+                continue;
+            }
+            let (first, last) = (block.address as usize, block.address as usize + block.size);
+            let (start, end) = match page {
+                Some(page) => {
+                    let end = last / page * page;
+                    let start = end.saturating_sub(wanted) / page * page;
+                    (start.max(first.next_multiple_of(page)), end)
+                }
+                None if (block.below, block.above) == (NONE, NONE) => (first, last),
+                None => continue,
+            };
+            if start >= end || ((start, end) != (first, last) && self.make_room().is_err()) {
+                continue;
+            }
+            let lower = (start > first).then(|| self.take_from(index, start - first));
+            let pages = if lower.is_some() {
+                self.at(index).above
+            } else {
+                index
+            };
+            let pages = self.take_from(pages, end - start);
+            if let Some(lower) = lower {
+                self.free(lower.index);
+            }
+            return Some(pages);
+        }
+    }
+
+    /// Turns a block that has lost its memory into a hole. If that leaves nothing of its segment, the
+    /// segment is removed, and its address and size are returned.
+    pub(super) fn vacate(&mut self, index: Index) -> Option<(u64, usize)> {
+        let index = self.settle(index, HOLE, 0);
+        let hole = Some(*self.at(index)).filter(|it| (it.below, it.above) == (NONE, NONE))?;
+        self.remove(index);
+        Some((hole.address, hole.size))
+    }
+}

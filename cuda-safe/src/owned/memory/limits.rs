@@ -1,0 +1,135 @@
+//! How much a device may keep, giving that back, and what happens when memory runs out.
+
+use super::allocator::{Allocator, DEFAULT_DEVICE_BYTES, DEFAULT_PINNED_BYTES};
+use crate::owned::base::{Device, Lock, MOST_DEVICES, PerDevice, refuse_fork};
+use crate::owned::order::{Cost, Releasing, housekeeping, release};
+use crate::{Kind, Result};
+
+/// How much a device may keep and use to be fast. See [`Device::set_limits`].
+///
+/// A busy program may also keep what it has recently needed. A second after it goes idle it is back
+/// under these limits: by itself with `std`, and otherwise at its next wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Device memory from dropped buffers that is kept for reuse. The default is 256 MiB. With zero,
+    /// each buffer is an allocation of its own.
+    pub device_bytes: usize,
+    /// Pinned memory that is kept for reuse, and also the most that copies of slices use at once. The
+    /// default is 128 MiB. With zero, each buffer is an allocation of its own.
+    pub pinned_bytes: usize,
+    /// Helper threads for large copies to or from a slice, of which at most 16 are used. The default
+    /// is half the cores that the process may use, up to 8, and none with fewer than four cores or
+    /// without `std`.
+    pub copy_threads: usize,
+}
+
+impl Limits {
+    /// Nothing is kept, and no thread is started unless a future needs it.
+    pub const NONE: Self = Self {
+        device_bytes: 0,
+        pinned_bytes: 0,
+        copy_threads: 0,
+    };
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        #[cfg(feature = "std")]
+        let cores = crate::owned::base::cores::available();
+        #[cfg(not(feature = "std"))]
+        let cores = 0_usize;
+        Self {
+            device_bytes: DEFAULT_DEVICE_BYTES,
+            pinned_bytes: DEFAULT_PINNED_BYTES,
+            copy_threads: if cores < 4 { 0 } else { (cores / 2).min(8) },
+        }
+    }
+}
+
+/// The default takes some reading of files, so it is found only when it is needed.
+static COPY_THREADS: PerDevice<Lock<Option<usize>>> =
+    PerDevice([const { Lock::new(None) }; MOST_DEVICES]);
+
+impl Device {
+    /// The limits in force.
+    pub fn limits(self) -> Limits {
+        let known = refuse_fork().map_or(Some(0), |()| *COPY_THREADS.of(self).lock());
+        Limits {
+            device_bytes: Allocator::for_device(self).limit(),
+            pinned_bytes: Allocator::for_pinned(self).limit(),
+            copy_threads: known.unwrap_or_else(|| {
+                let default = Limits::default().copy_threads;
+                *COPY_THREADS.of(self).lock().get_or_insert(default)
+            }),
+        }
+    }
+
+    /// Changes the limits for every user of this device in the process, and then does a
+    /// [`Self::trim`]. If that fails, the new limits hold all the same.
+    pub fn set_limits(self, limits: Limits) -> Result<()> {
+        refuse_fork()?;
+        Allocator::for_device(self).set_limit(limits.device_bytes);
+        Allocator::for_pinned(self).set_limit(limits.pinned_bytes);
+        *COPY_THREADS.of(self).lock() = Some(limits.copy_threads);
+        housekeeping::allow_threads(self, limits != Limits::NONE);
+        self.trim()
+    }
+
+    /// Gives back all device and pinned memory that is kept for reuse, and releases all that was
+    /// dropped. It waits for the work that may still use those things. Freeing pinned memory or a
+    /// module also waits for the whole device.
+    pub fn trim(self) -> Result<()> {
+        self.trim_and_tell().map(drop)
+    }
+
+    /// [`Self::trim`], which also returns whether there was anything to give back.
+    fn trim_and_tell(self) -> Result<bool> {
+        let _entered = self.enter_relaxed()?;
+        // Every step is taken even after an error, since each gives back other memory.
+        let results = [
+            release::finish(self),
+            Allocator::for_device(self).trim(),
+            Allocator::for_pinned(self).trim(),
+            Ok(housekeeping::release_stalling(self, Cost::Stall, true)),
+        ];
+        housekeeping::sweep(self, 0, Releasing::begin().as_ref());
+        Releasing::wait_for_others();
+        (results.into_iter()).try_fold(false, |any, result| Ok(any | result?))
+    }
+
+    /// Runs an allocation, and again after each step of giving memory back if that is short.
+    #[inline]
+    pub(crate) fn allocate_with_retry<T>(
+        self,
+        mut allocate: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        let mut step = 0;
+        loop {
+            match allocate() {
+                Err(error) if error.kind() == Kind::OutOfMemory && self.make_room(&mut step)? => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Takes the next step towards more memory, mildest first. Returns false if none is left.
+    #[cold]
+    fn make_room(self, step: &mut usize) -> Result<bool> {
+        // Other threads may take what a trim frees, and drop it again, so there are several trims.
+        const LAST_STEP: usize = 8;
+        *step += 1;
+        Ok(match *step {
+            1 if Allocator::for_device(self).give_back_clean() => true,
+            1 | 2 => {
+                *step = 2;
+                self.trim().map(|()| true)?
+            }
+            // All devices pin from the one host, and one device's work may use another's memory.
+            3..=LAST_STEP => (Self::all()?.filter(|it| it.is_in_use()))
+                .fold(false, |any, device| {
+                    device.trim_and_tell().unwrap_or(false) | any
+                }),
+            _ => false,
+        })
+    }
+}

@@ -1,0 +1,368 @@
+//! Streams and events, and how other code's work joins their order.
+
+mod closing;
+pub(crate) mod event;
+#[cfg(feature = "std")]
+mod per_thread;
+pub(crate) mod retained;
+mod waiting;
+
+pub(crate) use self::event::{Event, EventState};
+
+use alloc::vec::Vec;
+use core::fmt;
+
+use self::closing::RawStream;
+use crate::fallible::{self, Shared};
+use crate::owned::base::{
+    Device, DeviceGuard, Handle, Lock, Ownership, ThreadNumber, capturing, refuse_fork,
+};
+use crate::owned::order::{Access, Accesses, Queue, Recording, StreamKind, Timeline};
+use crate::sys::driver::{self as sys, CUgraph, CUstream};
+use crate::{Result, driver};
+
+/// A queue of work on one device. Clones are the same stream.
+///
+/// Dropping it does not wait: queued work still runs.
+#[derive(Clone)]
+pub struct Stream(Shared<Inner>);
+
+struct Inner {
+    queue: Queue,
+    raw: RawStream,
+    /// The capture that this stream was made for. It never serves anything else.
+    capture: Option<Shared<CaptureStreams>>,
+}
+
+/// The other streams of one of our captures.
+pub(crate) struct CaptureStreams {
+    /// It runs what has to happen at once, such as zeroing a buffer that the capture allocates.
+    side: Stream,
+    /// The driver crashes if one of these is destroyed before the capture is over.
+    branches: Lock<Vec<Stream>>,
+}
+
+/// One of the streams that CUDA provides in every context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DefaultStream {
+    /// The null stream, which is ordered with every stream that is not non-blocking.
+    Legacy,
+    /// The stream of the thread that binds it. Other threads' work on the bound [`Stream`] goes to
+    /// the legacy stream, which CUDA orders with it.
+    PerThread,
+}
+
+/// A stream, or a [`DefaultStream`] that binds to the context current when it is converted.
+pub trait IntoStream {
+    /// For a default stream it is [`Kind::CannotSelectDevice`](crate::Kind) if no context is
+    /// current.
+    fn into_stream(self) -> Result<Stream>;
+}
+
+impl IntoStream for &Stream {
+    fn into_stream(self) -> Result<Stream> {
+        Ok(self.clone())
+    }
+}
+
+impl IntoStream for DefaultStream {
+    fn into_stream(self) -> Result<Stream> {
+        Stream::default_of(Device::current()?, self)
+    }
+}
+
+impl Stream {
+    /// A new stream, which does not wait for the legacy default stream.
+    pub fn new(device: Device) -> Result<Self> {
+        Self::with_priority(device, 0)
+    }
+
+    /// A new stream. A lower number runs sooner, within [`Device::stream_priorities`].
+    pub fn with_priority(device: Device, priority: i32) -> Result<Self> {
+        Self::create(device, priority, None)
+    }
+
+    /// A new stream whose work will go into a recording. The caller begins the capture.
+    pub(crate) fn for_capture(device: Device) -> Result<Self> {
+        let (side, branches) = (Self::new(device)?, Lock::new(Vec::new()));
+        let streams = Shared::new(CaptureStreams { side, branches })?;
+        Self::create(device, 0, Some((Shared::new(Recording::new())?, streams)))
+    }
+
+    fn create(device: Device, priority: i32, capture: Option<Capture>) -> Result<Self> {
+        let _current = device.enter()?;
+        let create = || match priority {
+            0 => driver::stream_create(sys::CU_STREAM_NON_BLOCKING),
+            _ => driver::stream_create_with_priority(sys::CU_STREAM_NON_BLOCKING, priority),
+        };
+        // SAFETY: the stream is new, and one with pending work may be destroyed.
+        let handle = unsafe { Handle::create(device, create, driver::stream_destroy) }?;
+        let kind = match capture {
+            Some(_) => StreamKind::Recording,
+            None => StreamKind::Created,
+        };
+        Self::assemble(RawStream::open(handle, kind, None)?, capture)
+    }
+
+    /// One of the device's default streams.
+    pub fn default_of(device: Device, which: DefaultStream) -> Result<Self> {
+        let _current = device.enter()?;
+        let (raw, kind) = match which {
+            DefaultStream::Legacy => (sys::CU_STREAM_LEGACY, StreamKind::Legacy),
+            DefaultStream::PerThread => {
+                #[cfg(feature = "std")]
+                per_thread::finish_work_before_exit(device)?;
+                let thread = ThreadNumber::current()?;
+                (sys::CU_STREAM_PER_THREAD, StreamKind::PerThread(thread))
+            }
+        };
+        let handle = Handle::borrow(device, raw, driver::stream_destroy)?;
+        Self::assemble(RawStream::open(handle, kind, None)?, None)
+    }
+
+    /// Wraps a stream that other code made, in a primary context. Null, `CU_STREAM_LEGACY` and
+    /// `CU_STREAM_PER_THREAD` bind to the context that is current now, and are never destroyed.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must stay valid until this, its clones and the buffers that have it as their
+    /// deallocation stream are gone. If it is owned, nothing else may destroy it. If other code
+    /// captures the stream, that code must keep alive and order the buffers from before the capture
+    /// that the captured work uses.
+    pub unsafe fn from_raw(raw: CUstream, ownership: Ownership) -> Result<Self> {
+        if raw.is_null() || raw == sys::CU_STREAM_LEGACY {
+            return DefaultStream::Legacy.into_stream();
+        }
+        if raw == sys::CU_STREAM_PER_THREAD {
+            return DefaultStream::PerThread.into_stream();
+        }
+        refuse_fork()?;
+        // SAFETY: the caller vouches for the stream, and its context lives as long as it does.
+        let (context, device, capture) = unsafe {
+            let context = driver::stream_get_ctx(raw)?;
+            (
+                context,
+                driver::ctx_get_device_v2(context)?,
+                capture_of(raw)?,
+            )
+        };
+        let device = Device::from_raw(device)?.if_primary(context)?;
+        let handle = Handle::borrow(device, raw, driver::stream_destroy)?;
+        let opened = RawStream::open(handle, StreamKind::Adopted, capture.map(|it| it.0))?;
+        let stream = Self::assemble(opened, None)?;
+        // SAFETY: the caller vouches for who owns the stream.
+        unsafe { stream.0.raw.handle().set_ownership(ownership) };
+        Ok(stream)
+    }
+
+    fn assemble(raw: RawStream, capture: Option<Capture>) -> Result<Self> {
+        let ((recording, capture), timeline) = (capture.unzip(), raw.timeline().clone());
+        let queue = Queue {
+            timeline,
+            recording,
+        };
+        Shared::new(Inner {
+            queue,
+            raw,
+            capture,
+        })
+        .map(Self)
+    }
+
+    /// The raw handle, valid on this thread while the stream lives.
+    ///
+    /// Work queued through it is not ordered with other streams' use of a buffer. For that, queue
+    /// it inside [`Self::submit`].
+    #[inline]
+    pub fn as_raw(&self) -> CUstream {
+        self.timeline().expose();
+        self.timeline().raw()
+    }
+
+    /// Gives up the handle. Clones, and buffers that are freed on this stream, go on borrowing it.
+    pub fn into_raw(self) -> CUstream {
+        self.0.raw.handle().disown();
+        self.as_raw()
+    }
+
+    /// The device that runs this stream's work.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.timeline().device()
+    }
+
+    /// The priority that the driver gave the stream.
+    pub fn priority(&self) -> Result<i32> {
+        let _current = self.device().enter()?;
+        // SAFETY: the handle is valid while `self` lives.
+        unsafe { driver::stream_get_priority(self.timeline().raw()) }
+    }
+
+    /// Whether work on this stream is being recorded and not run, by us or by other code.
+    pub fn is_capturing(&self) -> Result<bool> {
+        let _current = self.device().enter()?;
+        self.timeline().is_capturing()
+    }
+
+    /// Makes later work on this stream wait for what `other` has queued so far. The host does not
+    /// wait. Work on buffers is ordered without this.
+    pub fn wait_for(&self, other: &Self) -> Result<()> {
+        let _current = self.device().enter()?;
+        if !self.queue().is_in_capture_with(other.queue()) {
+            return Err(capturing(&"the two streams are not in the same capture"));
+        }
+        let (ours, theirs) = (self.timeline(), other.timeline());
+        self.queue()
+            .submit(&Accesses::of(&[]), || ours.follow(theirs, theirs.latest()))
+    }
+
+    /// A new stream that starts after the work queued so far. In [`Graph::capture`](crate::Graph)
+    /// it records a parallel branch of the same graph.
+    pub fn branch(&self) -> Result<Self> {
+        let capture = self.recording().cloned().zip(self.0.capture.clone());
+        let branch = Self::create(self.device(), 0, capture)?;
+        // Being inside a submission keeps the capture from ending between these steps.
+        self.run(&[], |_| {
+            let Some(streams) = &self.0.capture else {
+                return branch.wait_for(self);
+            };
+            // The caller's clone outlives the lock, so no stream is destroyed under it.
+            fallible::push(&mut streams.branches.lock(), branch.clone())?;
+            let joined = branch.wait_for(self);
+            if joined.is_err() {
+                streams.branches.lock().retain(|it| *it != branch);
+            }
+            joined
+        })?;
+        Ok(branch)
+    }
+
+    /// Queues other code's work on this stream, in order with all other use of the same buffers.
+    ///
+    /// `work` runs at once, with the device current, and is given the raw stream. What it queues
+    /// there may use the declared buffers' pointers: it runs after conflicting work on any stream,
+    /// and before later conflicting work and the free. In a capture the graph keeps them alive.
+    ///
+    /// Another thread that queues conflicting work meanwhile waits until `work` has returned. `work`
+    /// may itself use this crate. If two threads would then wait for each other, the inner call of
+    /// one of them fails.
+    ///
+    /// ```no_run
+    /// # use cuda_safe::{DeviceBuffer, Stream, driver};
+    /// # fn f(stream: &Stream, from: &DeviceBuffer<u8>, to: &mut DeviceBuffer<u8>) -> cuda_safe::Result<()> {
+    /// let (from, to) = (from.slice(..64)?, to.slice_mut(..64)?);
+    /// stream.submit(&[from.access(), to.access()], |raw| {
+    ///     // SAFETY: both views are 64 bytes long, and are declared above.
+    ///     unsafe { driver::memcpy_async(to.as_mut_ptr() as u64, from.as_ptr() as u64, 64, raw) }
+    /// })
+    /// # }
+    /// ```
+    #[inline]
+    pub fn submit<R>(
+        &self,
+        accesses: &[Access<'_>],
+        work: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
+        self.timeline().expose();
+        self.run(accesses, work)
+    }
+
+    /// [`Self::submit`] for this crate's own work, which gives the raw stream to no other code.
+    #[inline]
+    pub(crate) fn run<R>(
+        &self,
+        accesses: &[Access<'_>],
+        work: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
+        let _current = self.device().enter()?;
+        self.queue()
+            .submit(&Accesses::of(accesses), || work(self.timeline().raw()))
+    }
+
+    /// Selects the device if the handle's meaning depends on it. A created stream brings its own
+    /// context to a wait, a query or an event.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<Option<DeviceGuard>> {
+        refuse_fork()?;
+        let is_default = self.timeline().is_default();
+        is_default.then(|| self.device().enter()).transpose()
+    }
+
+    #[inline]
+    pub(crate) fn queue(&self) -> &Queue {
+        &self.0.queue
+    }
+
+    #[inline]
+    pub(crate) fn timeline(&self) -> &Shared<Timeline> {
+        &self.0.queue.timeline
+    }
+
+    #[inline]
+    pub(crate) fn recording(&self) -> Option<&Shared<Recording>> {
+        self.0.queue.recording.as_ref()
+    }
+
+    /// The stream for what must really happen now, even if this one only records.
+    #[inline]
+    pub(crate) fn running(&self) -> &Self {
+        self.0.capture.as_ref().map_or(self, |it| &it.side)
+    }
+
+    /// Takes the branches of this stream's capture, which has ended, for the caller to join.
+    pub(crate) fn take_branches(&self) -> Vec<Self> {
+        let take = |it: &Shared<CaptureStreams>| core::mem::take(&mut *it.branches.lock());
+        self.0.capture.as_ref().map(take).unwrap_or_default()
+    }
+
+    /// Refuses a stream of [`Graph::capture`](crate::Graph), without a driver call.
+    #[inline]
+    pub(crate) fn refuse_recording(&self, message: &'static &'static str) -> Result<()> {
+        match self.recording() {
+            Some(_) => Err(capturing(message)),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a stream that anyone is capturing. It must have been entered.
+    #[inline]
+    pub(crate) fn refuse_capture(&self, message: &'static &'static str) -> Result<()> {
+        self.refuse_recording(message)?;
+        if self.timeline().is_captured_by_others()? {
+            return Err(capturing(message));
+        }
+        Ok(())
+    }
+}
+
+/// What the streams of one of our captures share.
+type Capture = (Shared<Recording>, Shared<CaptureStreams>);
+
+/// The id and the graph of the capture that a stream is in, unless that has been ruined.
+///
+/// # Safety
+///
+/// `raw` must be a valid stream.
+pub(crate) unsafe fn capture_of(raw: CUstream) -> Result<Option<(u64, CUgraph)>> {
+    let (mut id, mut graph) = (0, core::ptr::null_mut());
+    // SAFETY: the caller vouches for the stream, and the outputs are locals.
+    let status = unsafe {
+        driver::stream_get_capture_info(raw, Some(&mut id), Some(&mut graph), None, None, None)
+    }?;
+    Ok((status == sys::CU_STREAM_CAPTURE_STATUS_ACTIVE).then_some((id, graph)))
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        self.timeline().is_same_stream(other.timeline())
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let raw = self.0.raw.handle().raw();
+        write!(formatter, "Stream({raw:p}, {:?})", self.device())
+    }
+}

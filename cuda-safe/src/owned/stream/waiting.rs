@@ -1,0 +1,69 @@
+//! The host's waits for a stream and for a whole device.
+
+use super::Stream;
+use crate::owned::base::{Device, Relaxed, capturing};
+use crate::owned::order::{
+    Cost, Cover, Releasing, end_epoch, housekeeping, release, wait_for_device,
+};
+use crate::{Result, driver, sys::driver::CU_STREAM_PER_THREAD};
+
+impl Stream {
+    /// Waits for the work queued so far.
+    pub fn synchronize(&self) -> Result<()> {
+        let _current = self.enter()?;
+        self.refuse_capture(&"a capturing stream cannot be waited for: launch the graph")?;
+        let _relaxed = Relaxed::enter()?;
+        self.timeline().synchronize()?;
+        housekeeping::after_wait(self.timeline());
+        Ok(())
+    }
+
+    /// Whether the work queued so far has finished. It never blocks.
+    pub fn is_done(&self) -> Result<bool> {
+        let _current = self.enter()?;
+        self.refuse_capture(&"a capturing stream cannot be queried")?;
+        let (_relaxed, timeline) = (Relaxed::enter()?, self.timeline());
+        // A per-thread stream's query ignores what other threads sent to the legacy stream instead.
+        if timeline.raw() == CU_STREAM_PER_THREAD {
+            if let Cover::Mark(mark) = timeline.mark()? {
+                return timeline.query(&mark);
+            }
+        }
+        let epoch = end_epoch();
+        // SAFETY: the handle is valid while `self` lives.
+        let is_done = unsafe { driver::stream_query(timeline.raw()) }?;
+        if is_done {
+            timeline.note_finished(epoch);
+        }
+        Ok(is_done)
+    }
+}
+
+impl Device {
+    /// Waits for all work on the device, other code's included.
+    ///
+    /// CUDA forbids this during a capture. It waits for a [`Graph::capture`](crate::Graph::capture)
+    /// on another thread to end. It gives [`Kind::Capturing`](crate::Kind) inside one, and while other
+    /// code captures a [`Stream`]. A capture of a stream that this crate has never seen is ruined.
+    pub fn synchronize(self) -> Result<()> {
+        let _current = self.enter()?;
+        for timeline in release::timelines(self) {
+            if timeline.is_open_and_captured()? {
+                return Err(capturing(
+                    &"the whole device cannot be waited for while other code captures one of its streams",
+                ));
+            }
+        }
+        let epoch = wait_for_device(self)?;
+        let running = release::timelines(self).filter(|it| it.is_running());
+        running.for_each(|timeline| timeline.note_finished(epoch));
+        if let Some(releasing) = Releasing::begin() {
+            housekeeping::sweep(self, usize::MAX, Some(&releasing));
+            for cost in [Cost::Stall, Cost::Synchronize] {
+                release::release_stalling(self, cost, false, &releasing);
+            }
+        }
+        housekeeping::catch_up(self);
+        Ok(())
+    }
+}

@@ -1,0 +1,312 @@
+//! The one path between a plain slice and device memory.
+//!
+//! The driver does not promise to be done with a slice when its call returns, and moves a large one
+//! no faster than one thread's `memcpy`. So the bytes pass through staging memory, which is a resource
+//! like any other and is released when its work has finished.
+//!
+//! The copy is cut into chunks, which *lanes* take in turn. A lane is one thread with a few slots of
+//! the staging memory, so that it fills or empties one while the device transfers another. A small
+//! copy has one lane and a slot for every chunk, and so an upload of that size never waits.
+
+use alloc::vec::Vec;
+use core::{mem::MaybeUninit, ptr};
+
+use crate::owned::base::atomic::AtomicUsize;
+use crate::owned::base::atomic::Ordering::Relaxed;
+use crate::owned::base::{Device, Lock, MOST_DEVICES, PerDevice, capturing};
+use crate::owned::memory::{Allocator, Block, Span};
+use crate::owned::order::{
+    Access, Cost, Cover, Dropped, Mark, Place, Timeline, Tracked, Uses, release,
+};
+use crate::owned::stream::Stream;
+use crate::{Kind, Result, driver, fallible, sys::driver as sys};
+
+/// Up to this size a copy fits one lane's slots.
+const SMALL_BYTES: usize = SLOTS * SMALL_CHUNK;
+const SLOTS: usize = 4;
+const SMALL_CHUNK: usize = 256 << 10;
+/// Many lanes use fewer and larger chunks, since they contend for the driver.
+const LARGE_CHUNK: usize = 1 << 20;
+const BYTES_PER_HELPER: usize = 1 << 20;
+const MOST_HELPERS: usize = 16;
+/// The driver puts an upload of pageable memory among its commands up to the second size, without
+/// blocking. Up to the first, that is quicker than a transfer from pinned memory.
+const INLINE_BYTES: [usize; 2] = [2 << 10, 64 << 10];
+
+/// A share of something that all copies of a device have to stay within.
+struct Share(&'static AtomicUsize, usize);
+
+impl Share {
+    /// Takes as much as is left under `limit`, up to `wanted`.
+    fn take(used: &'static AtomicUsize, wanted: usize, limit: usize) -> Self {
+        let granted = |used: usize| wanted.min(limit.saturating_sub(used));
+        let before = used.fetch_update(Relaxed, Relaxed, |used| Some(used + granted(used)));
+        Self(used, granted(before.unwrap_or_default()))
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
+    }
+}
+
+static PINNED_BYTES: PerDevice<AtomicUsize> =
+    PerDevice([const { AtomicUsize::new(0) }; MOST_DEVICES]);
+static HELPERS: PerDevice<AtomicUsize> = PerDevice([const { AtomicUsize::new(0) }; MOST_DEVICES]);
+
+#[expect(dead_code, reason = "the fields are held for their `Drop`")]
+enum Memory {
+    Pinned(Block, Share),
+    Pageable(Vec<MaybeUninit<u8>>),
+}
+
+/// Staging memory and its address, unless the limit or the host has no room for it.
+fn staging_memory(
+    device: Device,
+    bytes: usize,
+    may_be_pageable: bool,
+) -> Result<Option<(Memory, *mut u8)>> {
+    if !may_be_pageable || bytes > INLINE_BYTES[0] {
+        let allocator = Allocator::for_pinned(device);
+        let share = || {
+            Some(Share::take(
+                PINNED_BYTES.of(device),
+                bytes,
+                allocator.limit(),
+            ))
+            .filter(|it| it.1 == bytes)
+        };
+        let after_collecting = || {
+            (bytes <= allocator.limit()).then(|| release::collect_cheap(device))?;
+            share()
+        };
+        if let Some(share) = share().or_else(after_collecting) {
+            match allocator.allocate(bytes, None) {
+                Ok((block, _)) => {
+                    let start = ptr::with_exposed_provenance_mut(block.address as usize);
+                    return Ok(Some((Memory::Pinned(block, share), start)));
+                }
+                Err(error)
+                    if error.kind() == Kind::OutOfMemory
+                        && error.entry_point() == Some("cuMemHostAlloc") => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    if !may_be_pageable {
+        return Ok(None);
+    }
+    let mut vector = fallible::with_capacity::<MaybeUninit<u8>>(bytes)?;
+    let start = vector.as_mut_ptr().cast();
+    Ok(Some((Memory::Pageable(vector), start)))
+}
+
+/// Whether the driver knows a slice as pinned or managed memory, which it copies at full speed.
+fn is_pinned(slice: *mut u8) -> Result<bool> {
+    let (mut kind, attribute) = (0_u32, sys::CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+    // SAFETY: the attribute has four bytes. It is zero for an address that CUDA does not know.
+    unsafe {
+        driver::pointer_get_attributes(&[attribute], &[(&raw mut kind).cast()], slice as u64)
+    }?;
+    Ok(kind != 0)
+}
+
+/// Copies a slice to device memory if `upload`, and otherwise the other way. Returns false, with
+/// nothing done, if the driver has to do it alone.
+///
+/// # Safety
+///
+/// The slice must have the span's size, which is not zero. For a download it must be writable, and
+/// may be uninitialised. The device must be current, and the stream not capturing.
+pub(super) unsafe fn copy(
+    stream: &Stream,
+    span: Span<'_>,
+    slice: *mut u8,
+    upload: bool,
+) -> Result<bool> {
+    let (device, timeline, bytes) = (stream.device(), stream.timeline(), span.bytes);
+    let (is_small, mut helpers) = (bytes <= SMALL_BYTES, None);
+    if !is_small {
+        if is_pinned(slice)? {
+            return Ok(false);
+        }
+        // The copy must not hold its claim, its memory or its threads behind earlier work.
+        stream.run(&[span.access(upload)], |_| Ok(()))?;
+        timeline.wait(timeline.latest())?;
+        let limits = device.limits();
+        let affordable = (limits.pinned_bytes / (2 * LARGE_CHUNK)).saturating_sub(1);
+        let wanted = (bytes / BYTES_PER_HELPER - 1)
+            .min(affordable)
+            .min(MOST_HELPERS);
+        helpers = Some(Share::take(HELPERS.of(device), wanted, limits.copy_threads));
+    }
+    let lanes = 1 + helpers.as_ref().map_or(0, |it| it.1);
+    let (slots, chunk) = match lanes {
+        1 => (SLOTS, SMALL_CHUNK),
+        _ => (
+            2,
+            (bytes / (4 * lanes))
+                .next_multiple_of(4096)
+                .clamp(SMALL_CHUNK, LARGE_CHUNK),
+        ),
+    };
+    let size = if is_small {
+        bytes
+    } else {
+        lanes * slots * chunk
+    };
+    let Some((memory, staging)) = staging_memory(device, size, upload && bytes <= INLINE_BYTES[1])?
+    else {
+        return Ok(false);
+    };
+    let memory = Tracked::new(
+        device,
+        Place::Device,
+        Uses::default(),
+        Dropped(memory, Cost::Cheap),
+    )?;
+    let accesses = [span.access(upload), Access::new(memory.resource(), true)];
+    let transfer = Transfer {
+        timeline,
+        upload,
+        slice,
+        address: span.address,
+        bytes,
+        staging,
+        slots,
+        chunk,
+        next_chunk: AtomicUsize::new(0),
+        next_lane: AtomicUsize::new(0),
+    };
+    // SAFETY: the staging memory has the slots of every lane. It and the span are declared.
+    unsafe {
+        if is_small {
+            // The wait for a download comes after the claim has ended.
+            let lane = stream.run(&accesses, |_| transfer.queue_chunks())?;
+            transfer.drain(lane)?;
+        } else {
+            stream.run(&accesses, |_| transfer.run_lanes(lanes))?;
+            timeline.wait(timeline.last_used())?;
+        }
+    }
+    Ok(true)
+}
+
+/// One copy. Its methods are `unsafe` because each pointer must be as long as the fields say, and
+/// the device's memory and the staging memory must be declared for the timeline's stream.
+struct Transfer<'a> {
+    timeline: &'a Timeline,
+    upload: bool,
+    slice: *mut u8,
+    address: u64,
+    bytes: usize,
+    /// `slots` chunks for each lane.
+    staging: *mut u8,
+    slots: usize,
+    chunk: usize,
+    next_chunk: AtomicUsize,
+    next_lane: AtomicUsize,
+}
+
+// SAFETY: the counters give each chunk and each slot to one lane.
+unsafe impl Sync for Transfer<'_> {}
+
+/// A chunk that the device is transferring, and the mark behind that.
+struct InFlight {
+    slot: *mut u8,
+    offset: usize,
+    mark: Mark,
+}
+
+/// What is in flight in each of a lane's slots.
+type Lane = [Option<InFlight>; SLOTS];
+
+impl Transfer<'_> {
+    fn length_at(&self, offset: usize) -> usize {
+        self.chunk.min(self.bytes - offset)
+    }
+
+    /// Runs up to `lanes` lanes to their ends, and returns the first error.
+    unsafe fn run_lanes(&self, lanes: usize) -> Result<()> {
+        let result = Lock::new(Ok(()));
+        let lane = || {
+            let entered = self.timeline.device().enter();
+            // SAFETY: the caller vouches for the transfer, and no more than `lanes` threads run this.
+            let outcome = entered.and_then(|_current| unsafe { self.drain(self.queue_chunks()?) });
+            if outcome.is_err() {
+                self.next_chunk
+                    .store(self.bytes.div_ceil(self.chunk), Relaxed);
+                let mut result = result.lock();
+                *result = result.and(outcome);
+            }
+        };
+        #[cfg(feature = "std")]
+        crate::owned::base::helpers::in_parallel(lanes - 1, &lane);
+        #[cfg(not(feature = "std"))]
+        let _ = (lanes, lane());
+        *result.lock()
+    }
+
+    /// Becomes a lane, and queues chunks until none is left.
+    unsafe fn queue_chunks(&self) -> Result<Lane> {
+        let first_slot = self.next_lane.fetch_add(1, Relaxed) * self.slots;
+        let mut lane: Lane = [const { None }; SLOTS];
+        for index in (0..self.slots).cycle() {
+            let offset = self.next_chunk.fetch_add(1, Relaxed) * self.chunk;
+            if offset >= self.bytes {
+                lane[..self.slots].rotate_left(index);
+                break;
+            }
+            let (length, part, raw) = (
+                self.length_at(offset),
+                self.address + offset as u64,
+                self.timeline.raw(),
+            );
+            // SAFETY: the chunk is in bounds and is this lane's. So is the slot, once it has landed.
+            let slot = unsafe {
+                let slot = self.staging.add((first_slot + index) * self.chunk);
+                self.land(lane[index].take())?;
+                if self.upload {
+                    slot.copy_from_nonoverlapping(self.slice.add(offset), length);
+                    driver::memcpy_htod_async(part, slot.cast(), length, raw)?;
+                } else {
+                    driver::memcpy_dtoh_async(slot.cast(), part, length, raw)?;
+                }
+                slot
+            };
+            if !self.upload || self.bytes > SMALL_BYTES {
+                let Cover::Mark(mark) = self.timeline.mark()? else {
+                    return Err(capturing(
+                        &"other code began to capture the stream during a copy",
+                    ));
+                };
+                lane[index] = Some(InFlight { slot, offset, mark });
+            }
+        }
+        Ok(lane)
+    }
+
+    /// Waits for a chunk's transfer, and moves a downloaded one into the slice.
+    unsafe fn land(&self, chunk: Option<InFlight>) -> Result<()> {
+        if let Some(InFlight { slot, offset, mark }) = chunk {
+            self.timeline.wait_for_mark(&mark)?;
+            if !self.upload {
+                // SAFETY: the transfer has filled the slot, and this part of the slice is the lane's.
+                unsafe {
+                    self.slice
+                        .add(offset)
+                        .copy_from_nonoverlapping(slot, self.length_at(offset))
+                };
+            }
+        }
+        Ok(())
+    }
+
+    /// Lands a download's last chunks. An upload's need nothing more from the host.
+    unsafe fn drain(&self, lane: Lane) -> Result<()> {
+        // SAFETY: the caller vouches for the transfer.
+        (lane.into_iter().filter(|_| !self.upload))
+            .try_for_each(|chunk| unsafe { self.land(chunk) })
+    }
+}
