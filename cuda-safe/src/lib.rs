@@ -62,6 +62,8 @@ pub mod foreign;
 )]
 mod generated;
 mod hook;
+#[cfg(all(feature = "alloc", any(feature = "driver", feature = "nvjitlink")))]
+mod image;
 #[cfg(feature = "driver")]
 mod liveness;
 mod message;
@@ -70,7 +72,7 @@ pub mod owned;
 mod pointer;
 #[cfg(any(
     all(feature = "std", feature = "driver"),
-    all(feature = "alloc", feature = "nvjitlink", unix)
+    all(feature = "alloc", any(feature = "nvrtc", feature = "nvjitlink"))
 ))]
 mod spawn;
 

@@ -10,7 +10,7 @@ pub(crate) use system::Thread;
 /// # Safety
 ///
 /// What `job` captures must be usable from another thread.
-#[cfg(all(feature = "nvjitlink", unix))]
+#[cfg(any(feature = "nvrtc", feature = "nvjitlink"))]
 pub(crate) unsafe fn with_stack(stack_bytes: usize, mut job: &mut dyn FnMut()) -> bool {
     extern "system" fn run(job: *mut c_void) -> system::Exit {
         // SAFETY: `with_stack` passes its job, and leaves it alone until this thread has ended.
@@ -113,6 +113,8 @@ mod system {
         fn CloseHandle(handle: *mut c_void) -> i32;
     }
     const INFINITE: u32 = u32::MAX;
+    /// Without this, the whole stack is committed at once.
+    const STACK_SIZE_IS_A_RESERVATION: u32 = 0x1_0000;
 
     pub(super) type Exit = u32;
 
@@ -129,10 +131,10 @@ mod system {
         entry: super::Entry,
         argument: *mut c_void,
     ) -> Option<Thread> {
-        let bytes = stack_bytes.unwrap_or(0);
+        let (bytes, flags) = (stack_bytes.unwrap_or(0), STACK_SIZE_IS_A_RESERVATION);
         // SAFETY: the optional arguments are null, and the caller vouches for the rest.
         let handle =
-            unsafe { CreateThread(ptr::null(), bytes, entry, argument, 0, ptr::null_mut()) };
+            unsafe { CreateThread(ptr::null(), bytes, entry, argument, flags, ptr::null_mut()) };
         (!handle.is_null()).then_some(Thread(handle))
     }
 

@@ -10,7 +10,7 @@ use cuda_safe::{
 use crate::{Scenario, on_mock, skip, toolkit};
 
 /// Tells a scenario's process which release to load.
-const RELEASE: &str = "CUDA_TESTS_RELEASE";
+pub const RELEASE: &str = "CUDA_TESTS_RELEASE";
 
 /// Scenarios for functions that return an [`Outcome`] and need the real compilers but no GPU.
 #[macro_export]

@@ -39,6 +39,8 @@ pub struct Compiler {
     pub(super) options: Strings,
     pub(super) header_names: Strings,
     pub(super) header_texts: Strings,
+    /// The include paths that are taken not to change.
+    pub(super) fixed: Strings,
     pub(super) toolkit: Option<Vec<u8>>,
     #[cfg(feature = "std")]
     pub(super) precompiled: Mode,
@@ -53,6 +55,7 @@ impl Compiler {
             options: Strings::default(),
             header_names: Strings::default(),
             header_texts: Strings::default(),
+            fixed: Strings::default(),
             toolkit: None,
             #[cfg(feature = "std")]
             precompiled: Mode::Automatic(None),
@@ -138,6 +141,16 @@ impl Compiler {
             this.options
                 .push(&[b"--include-path=", folder.path_bytes()])
         })
+    }
+
+    /// Adds a folder of headers that does not change while the process runs, such as a library's.
+    ///
+    /// Unlike those of an [`include_path`](Self::include_path), its files are not read again for
+    /// each compile, so they can be precompiled however many there are. They must include only
+    /// files that are under an include path.
+    pub fn fixed_include_path(self, folder: impl AsPath) -> Self {
+        self.include_path(&folder)
+            .set(|this| this.fixed.push(&[folder.path_bytes()]))
     }
 
     /// Includes a header before the source's first line.

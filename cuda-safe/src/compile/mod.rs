@@ -33,6 +33,8 @@ mod error;
 #[cfg(feature = "nvfatbin")]
 mod fatbin;
 mod image;
+#[cfg(all(feature = "nvrtc", feature = "std"))]
+mod inputs;
 #[cfg(feature = "nvjitlink")]
 mod linker;
 mod path;
@@ -44,6 +46,8 @@ mod program;
 mod source;
 mod target;
 mod text;
+#[cfg(any(feature = "nvrtc", feature = "nvjitlink"))]
+mod thread;
 #[cfg(feature = "nvrtc")]
 mod toolkit;
 

@@ -1,9 +1,10 @@
 //! Paths as bytes, which is how the tools take them and needs no `std`.
 
 use alloc::{string::String, vec::Vec};
+use core::ffi::{c_char, c_int, c_void};
 
 use super::text;
-use crate::Result;
+use crate::{Result, fallible};
 
 /// A path: a string or, with `std`, a `Path`.
 pub trait AsPath {
@@ -53,7 +54,7 @@ pub(super) fn native(bytes: &[u8]) -> &std::path::Path {
     std::path::Path::new(text)
 }
 
-fn is_separator(byte: &u8) -> bool {
+pub(super) fn is_separator(byte: &u8) -> bool {
     *byte == b'/' || (cfg!(windows) && *byte == b'\\')
 }
 
@@ -62,10 +63,15 @@ pub(super) fn split(path: &[u8]) -> (&[u8], &[u8]) {
     path.split_at(path.iter().rposition(is_separator).map_or(0, |at| at + 1))
 }
 
+/// Whether the path starts at a root or a drive.
+pub(super) fn is_absolute(path: &[u8]) -> bool {
+    let has_drive = cfg!(windows) && path.get(1) == Some(&b':');
+    has_drive || path.first().is_some_and(is_separator)
+}
+
 /// `name` in `folder`, unless it is absolute.
 pub(super) fn join(folder: &[u8], name: &[u8]) -> Result<Vec<u8>> {
-    let has_drive = cfg!(windows) && name.get(1) == Some(&b':');
-    if has_drive || name.first().is_some_and(is_separator) {
+    if is_absolute(name) {
         text::concat(&[name])
     } else if folder.last().is_none_or(is_separator) {
         text::concat(&[folder, name])
@@ -77,11 +83,33 @@ pub(super) fn join(folder: &[u8], name: &[u8]) -> Result<Vec<u8>> {
 /// An environment variable that is not empty. `std::env` would abort for lack of memory.
 pub(super) fn variable(name: &core::ffi::CStr) -> Result<Option<Vec<u8>>> {
     unsafe extern "C" {
-        fn getenv(name: *const core::ffi::c_char) -> *mut core::ffi::c_char;
+        fn getenv(name: *const c_char) -> *mut c_char;
     }
     // SAFETY: `getenv` returns null or a C string, and whoever changes the environment must rule
     // out concurrent readers.
     let value = unsafe { crate::arguments::returned_str(getenv(name.as_ptr())) };
     let copy = || text::concat(&[value.to_bytes()]);
     (!value.is_empty()).then(copy).transpose()
+}
+
+/// Fills as much of `start` as the file has bytes for, and tells whether it could be opened.
+pub(super) fn read_start(path: &[u8], start: &mut [u8]) -> Result<bool> {
+    unsafe extern "C" {
+        fn fopen(path: *const c_char, mode: *const c_char) -> *mut c_void;
+        fn fread(to: *mut c_void, size: usize, count: usize, file: *mut c_void) -> usize;
+        fn fclose(file: *mut c_void) -> c_int;
+    }
+    // The `e` and the `N` keep the descriptor from a program that another thread starts meanwhile.
+    let mode = if cfg!(windows) { c"rbN" } else { c"rbe" };
+    let path = fallible::nul_terminated(path)?;
+    // SAFETY: both strings end in a NUL, the buffer has the length given, and the file is used only
+    // while it is open.
+    unsafe {
+        let file = fopen(path.as_ptr().cast(), mode.as_ptr());
+        if !file.is_null() {
+            fread(start.as_mut_ptr().cast(), 1, start.len(), file);
+            fclose(file);
+        }
+        Ok(!file.is_null())
+    }
 }

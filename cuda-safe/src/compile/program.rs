@@ -6,9 +6,8 @@ use core::ffi::CStr;
 use super::{
     CompileError, Compiler, Format, Image, Source,
     error::{Outcome, invalid},
-    path,
     text::{self, Strings},
-    toolkit,
+    thread, toolkit,
 };
 use crate::{CStrPtr, Error, Result, fallible, nvrtc, report, sys::nvrtc as sys};
 
@@ -21,6 +20,12 @@ pub(super) struct Unit<'a> {
     /// The toolkit's include folders, which are also the last of the options.
     pub(super) toolkit: Strings,
     expressions: Strings,
+}
+
+/// Text and in-memory headers to compile under a unit's name and options, in place of its own.
+pub(super) struct Part {
+    pub(super) text: Strings,
+    pub(super) header_texts: Strings,
 }
 
 /// A program that has been compiled, with or without success.
@@ -48,6 +53,7 @@ impl<'a> Unit<'a> {
             unit.expressions.push(&[expression.as_bytes()])?;
         }
         unit.add_target()?;
+        unit.keep_process_as_it_is()?;
         unit.options.extend(&compiler.options)?;
         unit.add_toolkit()?;
         Ok(unit)
@@ -68,20 +74,26 @@ impl<'a> Unit<'a> {
         Ok(())
     }
 
-    fn add_toolkit(&mut self) -> Result<()> {
-        // This loads the library, beside which the headers are looked for.
-        nvrtc::version()?;
-        let folder = match &self.compiler.toolkit {
-            Some(folder) => Some(fallible::to_vec(folder)?),
-            None => toolkit::include_folder()?,
-        };
-        if let Some(folder) = folder {
-            for folder in [&folder, &path::join(&folder, b"cccl")?] {
-                self.toolkit.push(&[folder])?;
-                self.options.push(&[b"--include-path=", folder])?;
-            }
+    /// Turns off what NVRTC does to the whole process.
+    fn keep_process_as_it_is(&mut self) -> Result<()> {
+        // Its cache initialises CUDA, after which a forked child cannot use it.
+        self.options.push(&[b"--no-cache"])?;
+        // It raises the main thread's stack limit while it runs, though it runs on our thread.
+        let mut given = self
+            .compiler
+            .options
+            .iter()
+            .filter_map(|it| it.to_str().ok());
+        if !given.any(|option| option.contains("-modify-stack-limit")) {
+            self.options.push(&[b"--modify-stack-limit=false"])?;
         }
         Ok(())
+    }
+
+    fn add_toolkit(&mut self) -> Result<()> {
+        self.toolkit = toolkit::include_folders(self.compiler.toolkit.as_deref())?;
+        let mut folders = self.toolkit.bytes();
+        folders.try_for_each(|folder| self.options.push(&[b"--include-path=", folder]))
     }
 
     /// Compiles without precompiled headers.
@@ -97,31 +109,35 @@ impl<'a> Unit<'a> {
     /// If `extra` is an option for precompiled headers, the caller holds their heap.
     pub(super) unsafe fn run(
         &self,
-        instead: Option<&CStr>,
+        instead: Option<&Part>,
         extra: Option<&CStr>,
     ) -> Result<Program> {
         let mut options = self.options.pointers()?;
         if let Some(extra) = extra {
             fallible::push(&mut options, CStrPtr::new(extra))?;
         }
+        let (text, header_texts) = match instead {
+            Some(part) => (&part.text, &part.header_texts),
+            None => (&self.text, &self.compiler.header_texts),
+        };
         let mut program = Program {
             raw: nvrtc::create_program(
-                instead.unwrap_or(self.text.first()),
+                text.first(),
                 Some(self.name.first()),
-                &self.compiler.header_texts.pointers()?,
+                &header_texts.pointers()?,
                 &self.compiler.header_names.pointers()?,
             )?,
             result: Ok(()),
             log: String::new(),
         };
         let raw = program.raw;
-        // SAFETY: the program is live and only this thread has it. `Compiler::option` lets no
+        // SAFETY: the program is live, and one thread at a time has it. `Compiler::option` lets no
         // option that uses the heap through, and the caller answers for `extra`.
         let log = unsafe {
             for expression in self.expressions.iter().filter(|_| instead.is_none()) {
                 nvrtc::add_name_expression(raw, expression)?;
             }
-            program.result = nvrtc::compile_program(raw, &options);
+            thread::run(&mut || program.result = nvrtc::compile_program(raw, &options))?;
             let size = nvrtc::get_program_log_size(raw)?;
             text::read(size, |log| nvrtc::get_program_log(raw, log))?
         };
@@ -167,11 +183,7 @@ impl<'a> Unit<'a> {
                         save it without one, or pass its text to Compiler::header";
             text::append(&mut log, note)?;
         }
-        if log.contains("open source file") && self.toolkit.first().is_empty() {
-            let note = "note: the CUDA headers were not found beside NVRTC; install them, and set \
-                        CUDA_HOME or call Compiler::toolkit_headers";
-            text::append(&mut log, note)?;
-        }
+        toolkit::explain(&self.toolkit, &mut log)?;
         Ok(CompileError::new(error, log))
     }
 }

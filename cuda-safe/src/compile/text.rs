@@ -7,7 +7,7 @@ use super::error::invalid;
 use crate::{CStrPtr, Result, fallible};
 
 /// A list of C strings, stored end to end.
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub(super) struct Strings(Vec<u8>);
 
 impl Strings {

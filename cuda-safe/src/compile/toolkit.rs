@@ -1,9 +1,15 @@
 //! Finding the CUDA headers that belong to the NVRTC in use.
+//!
+//! A toolkit has them all in one folder. As wheels they are three packages, of which PyTorch brings
+//! only the first, so the others are taken from another installation of the same release.
 
-use alloc::vec::Vec;
+use alloc::{string::String, vec::Vec};
 
-use super::path;
-use crate::{Library, Result, sys::load};
+use super::{
+    path,
+    text::{self, Strings},
+};
+use crate::{Library, Result, fallible, nvrtc, sys::load};
 
 /// Where the headers are, seen from the library's folder.
 const BESIDE_THE_LIBRARY: [&str; 3] = [
@@ -19,35 +25,148 @@ const BESIDE_THE_LIBRARY: [&str; 3] = [
     "../../include",
 ];
 
-/// The include folder, if there is one. A source that includes nothing compiles without it.
-pub(super) fn include_folder() -> Result<Option<Vec<u8>>> {
-    let loaded = load::report(Library::Nvrtc).and_then(load::Report::loaded);
-    let (folder, _) = path::split(loaded.map_or(&[], |loaded| loaded.path.as_bytes()));
-    // Without a path the library was linked statically, or came from the program's own resolver.
-    for relative in BESIDE_THE_LIBRARY.iter().filter(|_| !folder.is_empty()) {
-        if let Some(found) = with_headers(folder, relative)? {
-            return Ok(Some(found));
-        }
-    }
-    for name in [c"CUDA_HOME", c"CUDA_PATH"] {
-        let Some(root) = path::variable(name)? else {
-            continue;
-        };
-        if let Some(found) = with_headers(&root, "include")? {
-            return Ok(Some(found));
-        }
-    }
-    with_headers(b"/usr/local/cuda", "include")
+/// Headers that are installed together.
+struct Package {
+    /// Its extra in NVIDIA's `cuda-toolkit` wheel, which knows the version for each release.
+    extra: &'static str,
+    wheel: &'static str,
+    /// A header that shows it to be there.
+    witness: &'static str,
+    /// How the names of its headers start.
+    names: &'static [&'static str],
 }
 
-fn with_headers(base: &[u8], relative: &str) -> Result<Option<Vec<u8>>> {
-    unsafe extern "C" {
-        #[cfg_attr(windows, link_name = "_access")]
-        fn access(path: *const core::ffi::c_char, mode: core::ffi::c_int) -> core::ffi::c_int;
+const RUNTIME: Package = Package {
+    extra: "cudart",
+    wheel: "nvidia-cuda-runtime",
+    witness: "cuda_fp16.h",
+    names: &[""],
+};
+const OTHERS: [Package; 2] = [
+    Package {
+        extra: "crt",
+        wheel: "nvidia-cuda-crt",
+        witness: "crt/host_defines.h",
+        names: &["crt/"],
+    },
+    Package {
+        extra: "cccl",
+        wheel: "nvidia-cuda-cccl",
+        witness: "cccl/cuda/std/version",
+        names: &["cuda/", "nv/", "cub/", "thrust/"],
+    },
+];
+
+/// A major and a minor number.
+type Release = (i32, i32);
+
+/// The folders to search, if there are any. A source that includes nothing compiles without them.
+pub(super) fn include_folders(chosen: Option<&[u8]>) -> Result<Strings> {
+    // This loads the library, beside which the headers are looked for.
+    let compiler = nvrtc::version()?;
+    let mut folders = Strings::default();
+    if let Some(chosen) = chosen {
+        add(&mut folders, chosen)?;
+        return Ok(folders);
     }
-    let folder = path::join(base, relative.as_bytes())?;
-    let header = path::join(&folder, b"cuda_fp16.h\0")?;
-    // SAFETY: `header` ends in a NUL. Mode 0 asks only whether it exists.
-    let exists = unsafe { access(header.as_ptr().cast(), 0) } == 0;
-    Ok(exists.then_some(folder))
+    let (beside, elsewhere) = (beside_the_library()?, elsewhere(compiler)?);
+    let main = match find(&beside, &RUNTIME, None)? {
+        None => find(&elsewhere, &RUNTIME, Some(compiler))?.or(find(&elsewhere, &RUNTIME, None)?),
+        found => found,
+    };
+    let Some(main) = main else {
+        return Ok(folders);
+    };
+    add(&mut folders, main)?;
+    for package in &OTHERS {
+        if find(&folders, package, None)?.is_none() {
+            let wanted = release_of(main)?.unwrap_or(compiler);
+            if let Some(other) = find(&elsewhere, package, Some(wanted))? {
+                add(&mut folders, other)?;
+            }
+        }
+    }
+    Ok(folders)
+}
+
+/// Names the package to install, if the log is about a header of one that is not in the folders.
+pub(super) fn explain(folders: &Strings, log: &mut String) -> Result<()> {
+    let Some((_, name)) = log.split_once("open source file \"") else {
+        return Ok(());
+    };
+    let (mut extras, mut wheels, mut is_cause) = (Vec::new(), Vec::new(), false);
+    for package in [&RUNTIME].into_iter().chain(&OTHERS) {
+        if find(folders, package, None)?.is_none() {
+            is_cause |= package.names.iter().any(|start| name.starts_with(start));
+            extras = text::concat(&[&extras, b",", package.extra.as_bytes()])?;
+            wheels = text::concat(&[&wheels, b", ", package.wheel.as_bytes()])?;
+        }
+    }
+    if !is_cause {
+        return Ok(());
+    }
+    let own = folders.bytes().next().map(release_of).transpose()?;
+    let (major, minor) = own.flatten().map_or_else(nvrtc::version, Ok)?;
+    let extras = text::Lossy(extras.get(1..).unwrap_or_default());
+    let wheels = text::Lossy(wheels.get(2..).unwrap_or_default());
+    let note = text::format(format_args!(
+        "note: the CUDA {major}.{minor} headers of {wheels} were not found; run `pip install \
+         \"cuda-toolkit[{extras}]=={major}.{minor}.*\"`, set CUDA_HOME to a {major}.{minor} \
+         toolkit, or call Compiler::toolkit_headers"
+    ))?;
+    text::append(log, &note)
+}
+
+fn add(folders: &mut Strings, include: &[u8]) -> Result<()> {
+    folders.push(&[include])?;
+    folders.push(&[&path::join(include, b"cccl")?])
+}
+
+fn beside_the_library() -> Result<Strings> {
+    let loaded = load::report(Library::Nvrtc).and_then(load::Report::loaded);
+    let (folder, _) = path::split(loaded.map_or(&[], |loaded| loaded.path.as_bytes()));
+    let mut folders = Strings::default();
+    // Without a path the library was linked statically, or came from the program's own resolver.
+    for relative in BESIDE_THE_LIBRARY.iter().filter(|_| !folder.is_empty()) {
+        folders.push(&[folder, relative.as_bytes()])?;
+    }
+    Ok(folders)
+}
+
+fn elsewhere((major, minor): Release) -> Result<Strings> {
+    let mut folders = Strings::default();
+    for name in [c"CUDA_HOME", c"CUDA_PATH"] {
+        if let Some(root) = path::variable(name)? {
+            folders.push(&[&path::join(&root, b"include")?])?;
+        }
+    }
+    folders.push(&[b"/usr/local/cuda/include"])?;
+    folders.push_formatted(format_args!("/usr/local/cuda-{major}.{minor}/include"))?;
+    Ok(folders)
+}
+
+/// The first folder that has the package, of that release if one is given.
+fn find<'a>(
+    folders: &'a Strings,
+    package: &Package,
+    release: Option<Release>,
+) -> Result<Option<&'a [u8]>> {
+    for folder in folders.bytes() {
+        let has_it = path::read_start(&path::join(folder, package.witness.as_bytes())?, &mut [])?;
+        if has_it && (release.is_none() || release_of(folder)? == release) {
+            return Ok(Some(folder));
+        }
+    }
+    Ok(None)
+}
+
+fn release_of(folder: &[u8]) -> Result<Option<Release>> {
+    // The definition is 6 KB into the header in every release so far.
+    let mut start = fallible::filled(0, 32 << 10)?;
+    path::read_start(&path::join(folder, b"cuda_runtime_api.h")?, &mut start)?;
+    let number = start.split(|&byte| byte == b'\n').find_map(|line| {
+        let digits = line.strip_prefix(b"#define CUDART_VERSION")?.trim_ascii();
+        core::str::from_utf8(digits).ok()?.parse::<i32>().ok()
+    });
+    Ok(number.map(|number| (number / 1000, number % 1000 / 10)))
 }

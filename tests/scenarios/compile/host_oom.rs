@@ -91,6 +91,10 @@ fn each_allocation_of_a_link_or_a_fatbin_may_fail() -> Outcome {
     sweep_without_leaks("a duplicate", || {
         expect_failure(linker().input(&ptx).link())
     });
+    let packed = Fatbin::new().input(&ptx).pack()?;
+    sweep_without_leaks("a duplicate in a fatbin", || {
+        expect_failure(linker().input(&packed).link())
+    });
     sweep_without_leaks("a fatbin", || {
         let copy = Image::from_ptx(&ptx)?;
         Ok(Fatbin::new()
@@ -105,9 +109,11 @@ fn each_allocation_of_a_link_or_a_fatbin_may_fail() -> Outcome {
 /// These keep what they make in a process-wide list, so blocks are not counted.
 fn each_allocation_around_a_precompiled_header_may_fail() -> Outcome {
     let folder = tempfile::tempdir()?;
-    let (header, file) = (folder.path().join("h"), folder.path().join("h.pch"));
+    let (include, file) = (folder.path().join("include"), folder.path().join("h.pch"));
+    fs::create_dir(&include)?;
+    let header = include.join("h");
     let source = format!("#include <h>\n{STORE}");
-    let compiler = || compiler().include_path(folder.path());
+    let compiler = || compiler().include_path(&include);
     let value = std::cell::Cell::new(0);
     let edit = || {
         value.set(value.get() + 1);
@@ -131,7 +137,7 @@ fn each_allocation_around_a_precompiled_header_may_fail() -> Outcome {
         compile(&automatic, true)
     });
     let (creating, using) = (compiler().create_pch(&file), compiler().use_pch(&file));
-    sweep("creating", &[true], || {}, || compile(&creating, false));
+    sweep("creating", &[true], || {}, || compile(&creating, true));
     sweep("using", &[true], || {}, || compile(&using, true));
     edit();
     sweep("passing over", &[true], || {}, || compile(&using, false));

@@ -1,6 +1,10 @@
 //! Linking with nvJitLink, and packing with nvFatbin.
 
-use cuda_safe::compile::{Architecture, Compiler, Fatbin, Format, Image, Linker, Source, Target};
+use std::collections::BTreeSet;
+
+use cuda_safe::compile::{
+    Architecture, CompileError, Compiler, Fatbin, Format, Image, Linker, Source, Target,
+};
 use cuda_tests::compiling::{HOPPER, Outcome, assert_refused, stored};
 
 const CALLER: &str = "__device__ int answer();
@@ -42,6 +46,10 @@ fn link_time_optimisation_folds_a_call_between_units() -> Outcome {
         stored(&Linker::new(PTX).input(&caller).input(&callee).link()?),
         42
     );
+    let packed = Fatbin::new().input(&callee).pack()?;
+    let with_packed = |target| Linker::new(target).input(&caller).input(&packed).link();
+    assert_eq!(stored(&with_packed(PTX)?), 42);
+    assert!(!mentions(&with_packed(CUBIN)?, ".text._Z6answerv"));
     let verbose = Linker::new(CUBIN).option("-verbose");
     assert!(
         verbose
@@ -99,9 +107,82 @@ fn a_failed_link_says_why() -> Outcome {
     }
     assert_refused(Linker::new(CUBIN).link(), "at least one input");
     assert_refused(both(PTX).link(), "link-time IR");
+    let packed = Fatbin::new().input(&callee).pack()?;
+    assert!(
+        Linker::new(PTX)
+            .input(&ir_caller)
+            .input(&packed)
+            .link()
+            .is_err()
+    );
     assert_refused(both(CUBIN).option("-arch=sm_80").link(), "Target");
     assert_refused(both(CUBIN).option("a\0b").link(), "NUL");
     Ok(())
+}
+
+/// One unit in every form that a link takes.
+struct Forms {
+    images: Vec<Image>,
+    files: Vec<tempfile::NamedTempFile>,
+}
+
+impl Forms {
+    /// Three formats, each of them in a fatbin, and a file with a cubin, with IR and with packed IR.
+    const COUNT: usize = 9;
+
+    fn of(name: &str, text: &str) -> Outcome<Self> {
+        let compile = |target| {
+            Compiler::new(target)
+                .relocatable()
+                .define("NAME", name)
+                .compile(text)
+        };
+        let mut images = vec![compile(PTX)?, compile(CUBIN)?, compile(IR)?];
+        for index in 0..3 {
+            images.push(Fatbin::new().input(&images[index]).pack()?);
+        }
+        let mut files = Vec::new();
+        for index in [1, 2, 5] {
+            let file = tempfile::NamedTempFile::new()?;
+            std::fs::write(&file, &images[index])?;
+            files.push(file);
+        }
+        Ok(Self { images, files })
+    }
+
+    fn add<'a>(&'a self, form: usize, linker: Linker<'a>) -> Linker<'a> {
+        match self.images.get(form) {
+            Some(image) => linker.input(image),
+            // SAFETY: NVRTC or nvFatbin made what is in the file.
+            None => unsafe { linker.file(self.files[form - self.images.len()].path()) },
+        }
+    }
+}
+
+/// Links each form of one unit with a cubin, with IR, and with the same form of the other.
+fn link_forms(
+    first: &str,
+    second: &str,
+    check: impl Fn(Result<Image, CompileError>, &str),
+) -> Outcome {
+    let (first, second) = (Forms::of("a", first)?, Forms::of("b", second)?);
+    for form in 0..Forms::COUNT {
+        for other in BTreeSet::from([1, 2, form]) {
+            let linker = second.add(form, first.add(other, Linker::new(CUBIN)));
+            check(linker.link(), &format!("forms {other} and {form}"));
+        }
+    }
+    Ok(())
+}
+
+fn a_function_is_found_in_every_form_of_input() -> Outcome {
+    // With a kernel beside it, the optimiser takes IR for the whole program.
+    let callee = format!("{CALLEE} __global__ void own() {{}}");
+    let caller = format!("{CALLER} template __global__ void store(int*);");
+    link_forms(&caller, &callee, |linked, forms| {
+        let linked = linked.unwrap_or_else(|failure| panic!("{forms}: {failure}"));
+        assert!(mentions(&linked, ".text._Z5storeIiEvPT_"), "{forms}");
+    })
 }
 
 fn a_symbol_defined_twice_is_an_error_unless_the_language_allows_it() -> Outcome {
@@ -113,46 +194,69 @@ fn a_symbol_defined_twice_is_an_error_unless_the_language_allows_it() -> Outcome
         static __device__ int own;
         extern __shared__ int dynamic[];
         __global__ void NAME(int* p) { *p = one() + own++ + dynamic[*p]; }"#;
-    for (first, second) in [(PTX, PTX), (PTX, CUBIN), (CUBIN, CUBIN), (IR, IR)] {
-        let link = |text: &str| {
-            let unit = |target, name| {
-                Compiler::new(target)
-                    .relocatable()
-                    .define("NAME", name)
-                    .compile(text)
-            };
-            Linker::new(CUBIN)
-                .input(&unit(first, "a")?)
-                .input(&unit(second, "b")?)
-                .link()
-        };
-        link(shared)?;
-        for (text, symbol) in [
-            (CALLEE, "_Z6answerv"),
-            ("extern \"C\" __global__ void kernel(int) {}", "kernel"),
-            ("__device__ int table[2] = {1, 2};", "table"),
-        ] {
-            let failure = link(text).expect_err(symbol);
-            assert!(failure.log().contains(symbol), "{failure}");
-        }
+    link_forms(shared, shared, |linked, forms| {
+        linked.unwrap_or_else(|failure| panic!("{forms}: {failure}"));
+    })?;
+    for (text, symbol) in [
+        (CALLEE, "_Z6answerv"),
+        ("extern \"C\" __global__ void kernel(int) {}", "kernel"),
+        ("__device__ int table[2] = {1, 2};", "table"),
+    ] {
+        let text = format!("{text} __global__ void NAME() {{}}");
+        link_forms(&text, &text, |linked, forms| {
+            let failure = linked.expect_err(forms);
+            assert!(failure.log().contains(symbol), "{forms}: {failure}");
+        })?;
     }
     Ok(())
 }
 
 fn a_complaint_after_link_time_optimisation_does_not_crash() -> Outcome {
-    let ([ir_caller, ir_callee], [caller, callee]) = (units(IR)?, units(CUBIN)?);
+    let ([ir_caller, ir_callee], [caller, _]) = (units(IR)?, units(CUBIN)?);
     Linker::new(CUBIN)
         .input(&ir_caller)
         .input(&ir_callee)
         .link()?;
-    // Only nvJitLink sees the duplicate inside a fatbin.
-    let again = Fatbin::new().input(&callee).pack()?;
-    let linked = Linker::new(CUBIN)
-        .input(&caller)
-        .input(&callee)
-        .input(&again)
+    let other = Compiler::new(Target::cubin(Architecture::new(8, 0)));
+    let other = Fatbin::new()
+        .input(&other.relocatable().compile(CALLEE)?)
+        .pack()?;
+    let alone = || Linker::new(CUBIN).input(&caller);
+    assert!(alone().link().is_err() && alone().input(&other).link().is_err());
+    Ok(())
+}
+
+fn a_cubin_for_another_architecture_never_hangs_a_later_link() -> Outcome {
+    let [caller, callee] = units(CUBIN)?;
+    let link = || Linker::new(CUBIN).input(&caller).input(&callee).link();
+    let file = tempfile::NamedTempFile::new()?;
+    for (own, wanted) in [("80", "90"), ("86", "80"), ("100a", "103")] {
+        let [_, other] = units(Target::cubin(own.parse()?))?;
+        let linker = Linker::new(Target::cubin(wanted.parse()?));
+        let cause = format!("is a cubin for sm_{own}, not sm_{wanted}");
+        assert_refused(linker.input(&other).link(), &cause);
+        link()?;
+    }
+    let [_, older] = units(Target::cubin(Architecture::new(8, 0)))?;
+    Linker::new(Target::cubin(Architecture::new(8, 6)))
+        .input(&older)
         .link()?;
-    assert!(mentions(&linked, ".text._Z6answerv"));
+    std::fs::write(&file, &older)?;
+    // SAFETY: the file holds a cubin that NVRTC made.
+    assert_refused(
+        unsafe { Linker::new(CUBIN).file(file.path()) }.link(),
+        "sm_80",
+    );
+    link()?;
+
+    // A fatbin whose entry has the wrong label gets as far as nvJitLink.
+    let mut bytes = Fatbin::new().input(&older).pack()?.as_bytes().to_vec();
+    assert_eq!(std::mem::replace(&mut bytes[44], 90), 80);
+    // SAFETY: no offset has changed.
+    let mislabelled = unsafe { Image::from_bytes(Format::Fatbin, None, &bytes) }?;
+    let failure = Linker::new(CUBIN).input(&mislabelled).link().unwrap_err();
+    assert!(failure.log().contains("another architecture"), "{failure}");
+    assert_refused(link(), "cannot link again");
     Ok(())
 }
 
@@ -193,9 +297,11 @@ pub fn scenarios() -> Vec<cuda_tests::Scenario> {
         every_pair_of_formats_links_to_a_cubin,
         link_time_optimisation_folds_a_call_between_units,
         inputs_may_come_from_text_bytes_files_and_fatbins,
+        a_function_is_found_in_every_form_of_input,
         a_failed_link_says_why,
         a_symbol_defined_twice_is_an_error_unless_the_language_allows_it,
         a_complaint_after_link_time_optimisation_does_not_crash,
+        a_cubin_for_another_architecture_never_hangs_a_later_link,
         a_fatbin_holds_every_input,
     ]
 }

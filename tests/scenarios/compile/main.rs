@@ -4,13 +4,25 @@ mod gpu;
 mod linking;
 #[cfg(target_os = "linux")]
 mod precompiled;
+#[cfg(target_os = "linux")]
+mod process;
+#[cfg(target_os = "linux")]
+mod reuse;
 mod sources;
+#[cfg(target_os = "linux")]
+mod toolkit;
 
 fn main() -> std::process::ExitCode {
     let groups = [
         sources::scenarios(),
         #[cfg(target_os = "linux")]
         precompiled::scenarios(),
+        #[cfg(target_os = "linux")]
+        reuse::scenarios(),
+        #[cfg(target_os = "linux")]
+        process::scenarios(),
+        #[cfg(target_os = "linux")]
+        toolkit::scenarios(),
         linking::scenarios(),
         gpu::scenarios(),
     ];

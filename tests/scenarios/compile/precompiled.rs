@@ -16,6 +16,14 @@ fn warm(compiler: &Compiler, source: &str) -> Outcome<Image> {
     Ok(image)
 }
 
+/// The value that two compiles in a row store, and whether the second used a precompiled header.
+#[track_caller]
+fn twice(compiler: &Compiler, source: &str) -> Outcome<(usize, bool)> {
+    let (first, second) = (compiler.compile(source)?, compiler.compile(source)?);
+    assert_eq!(stored(&first), stored(&second));
+    Ok((stored(&second), second.used_pch()))
+}
+
 fn including(header: &str) -> String {
     format!("#include {header}\n{STORE}")
 }
@@ -89,10 +97,8 @@ fn a_changed_header_in_memory_or_option_is_never_stale() -> Outcome {
 fn a_changed_header_on_disk_is_never_stale() -> Outcome {
     let root = tempfile::tempdir()?;
     std::env::set_current_dir(&root)?;
-    for folder in ["first", "second", "second/sub", "aside"] {
-        fs::create_dir(folder)?;
-    }
-    let outer = "#pragma once\n#include \"../sub/outer.h\"\n#include \"../../aside/inner.h\"\n\
+    fs::create_dir_all("second/sub")?;
+    let outer = "#pragma once\n#include \"../sub/outer.h\"\n#include \"../inner.h\"\n\
                  #if __has_include(<extra.h>)\n#undef VALUE\n#define VALUE 3\n#endif\n";
     fs::write("second/sub/outer.h", outer)?;
     let compiler = compiler()
@@ -101,8 +107,8 @@ fn a_changed_header_on_disk_is_never_stale() -> Outcome {
         .option("second");
     let source = including("\"sub/outer.h\"");
     for (file, value) in [
-        ("aside/inner.h", 1),
-        ("aside/inner.h", 2),
+        ("second/inner.h", 1),
+        ("second/inner.h", 2),
         // The rest are new files: one that is only tested for, and two that hide the first.
         ("first/extra.h", 3),
         ("first/sub/outer.h", 4),
@@ -113,7 +119,8 @@ fn a_changed_header_on_disk_is_never_stale() -> Outcome {
         // Neither the size nor the time gives an edit away.
         let written = fs::File::options().write(true).open(file)?;
         written.set_modified(std::time::UNIX_EPOCH)?;
-        assert_eq!(stored(&warm(&compiler, &source)?), value, "{file}");
+        // The last is outside the include paths.
+        assert_eq!(twice(&compiler, &source)?, (value, value < 5), "{file}");
     }
     Ok(())
 }
@@ -121,23 +128,61 @@ fn a_changed_header_on_disk_is_never_stale() -> Outcome {
 fn a_header_reached_only_indirectly_is_never_stale() -> Outcome {
     let (toolkit, own) = (tempfile::tempdir()?, tempfile::tempdir()?);
     fs::write(toolkit.path().join("library.h"), "#include <shim.h>\n")?;
-    let with_folder = || compiler().include_path(own.path());
-    let through_toolkit = with_folder().toolkit_headers(toolkit.path());
-    let through_option = with_folder().pre_include("shim.h");
-    let through_macro = with_folder().header("computed.h", "#define H <shim.h>\n#include H\n");
+    fs::write(toolkit.path().join("plugin.h"), "#include PLUGIN\n")?;
+    let shim = own.path().join("shim.h");
+    let absolute = format!("<{}>", shim.display());
+    let library = || compiler().toolkit_headers(toolkit.path());
+    let with_folder = || library().include_path(own.path());
+    let computed = "#define H <shim.h>\n#include H\n";
     for value in [1, 2] {
-        fs::write(
-            own.path().join("shim.h"),
-            format!("#define VALUE {value}\n"),
-        )?;
-        assert_eq!(
-            stored(&warm(&through_toolkit, &including("<library.h>"))?),
-            value
-        );
-        assert_eq!(stored(&warm(&through_option, STORE)?), value);
-        for _ in 0..2 {
-            let image = through_macro.compile(&including("<computed.h>"))?;
-            assert_eq!((stored(&image), image.used_pch()), (value, false));
+        let text = format!("#define VALUE {value}\n");
+        fs::write(&shim, &text)?;
+        for (compiler, header, is_reused) in [
+            (with_folder(), "<library.h>", true),
+            (with_folder().pre_include("shim.h"), "<shim.h>", true),
+            (with_folder(), &absolute, true),
+            (with_folder().header("h", computed), "<h>", false),
+            (library().header("shim.h", &text), "<library.h>", false),
+            (library().define("PLUGIN", &absolute), "<plugin.h>", false),
+            (library(), &absolute, false),
+        ] {
+            let found = twice(&compiler, &including(header))?;
+            assert_eq!(found, (value, is_reused), "{header} with {compiler:?}");
+        }
+    }
+    Ok(())
+}
+
+fn a_large_folder_is_precompiled_only_if_it_is_fixed() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("h"), "#define VALUE 1")?;
+    fs::File::create(folder.path().join("large"))?.set_len(3 << 20)?;
+    let source = including("<h>");
+    let changing = || compiler().include_path(folder.path());
+    assert_eq!(twice(&changing(), &source)?, (1, false));
+    let fixed = compiler().fixed_include_path(folder.path());
+    assert_eq!(twice(&fixed, &source)?, (1, true));
+
+    let file = std::env::temp_dir().join("h.pch");
+    let image = changing().create_pch(&file).compile(&source)?;
+    assert_eq!(image.pch_status(), PchStatus::NotAttempted);
+    assert!(image.log().contains("fixed_include_path") && !file.exists());
+    Ok(())
+}
+
+fn warnings_are_those_of_a_plain_compile() -> Outcome {
+    let redefining = "#define VALUE 1\n#include <h>\nint;\n#define VALUE 2\n";
+    for (header, start) in [
+        ("#warning old", "#include <h>\n#define VALUE 2\n"),
+        ("", redefining),
+    ] {
+        let compiler = || compiler().header("h", header);
+        for (name, gap) in [("a.cu", ""), ("a.cu", ""), ("b.cu", ""), ("a.cu", "\n")] {
+            let text = format!("{gap}{start}{STORE}");
+            let compile = |compiler: Compiler| compiler.compile(Source::new(&text).name(name));
+            let plain = compile(compiler().without_pch())?;
+            assert!(plain.log().contains("warning"));
+            assert_eq!(compile(compiler())?.log(), plain.log());
         }
     }
     Ok(())
@@ -264,7 +309,7 @@ fn a_named_file_is_used_only_while_it_is_current() -> Outcome {
         .set_len(100_000)?;
     passed_over(1, &file, "did not write it");
 
-    // NVRTC writes the file before it finds the error.
+    // The file is written before the error is found.
     assert!(
         with(3)
             .create_pch(&file)
@@ -282,6 +327,8 @@ pub fn scenarios() -> Vec<cuda_tests::Scenario> {
         a_changed_header_in_memory_or_option_is_never_stale,
         a_changed_header_on_disk_is_never_stale,
         a_header_reached_only_indirectly_is_never_stale,
+        a_large_folder_is_precompiled_only_if_it_is_fixed,
+        warnings_are_those_of_a_plain_compile,
         errors_read_the_same_and_spoil_nothing,
         nothing_is_left_on_disk_and_few_files_stay_open,
         an_unwritable_place_is_an_error_only_if_it_was_asked_for,

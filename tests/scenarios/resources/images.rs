@@ -1,4 +1,4 @@
-//! Real cubins and fatbins, whole and cut short.
+//! Real cubins and fatbins, whole, cut short and damaged.
 
 use cuda_safe::{
     Kind, LaunchConfig, Module,
@@ -72,11 +72,111 @@ fn cubins_of_every_generation_pass_the_check(rig: &Rig) -> Outcome {
     Ok(())
 }
 
+/// The offset and the size of each field in a cubin's headers, symbols and relocations.
+///
+/// It follows each index and offset on the way, as a driver does, and so panics on a wrong one.
+fn follow(cubin: &[u8]) -> Vec<(usize, usize)> {
+    let mut fields = Vec::new();
+    let mut record = |mut at: usize, sizes: &[usize]| -> Vec<usize> {
+        let read = |&size: &usize| {
+            fields.push((at, size));
+            at += size;
+            let digits = cubin[at - size..at].iter();
+            digits.rfold(0, |value, &byte| value << 8 | usize::from(byte))
+        };
+        sizes.iter().map(read).collect()
+    };
+    let header = record(32, &[8, 8, 4, 2, 2, 2, 2, 2, 2]);
+    for index in 0..header[5] {
+        let segment = record(header[0] + index * header[4], &[4, 4, 8, 8, 8, 8]);
+        _ = &cubin[segment[2]..][..segment[5]];
+    }
+    let section = |index| {
+        record(
+            header[1] + index * header[6],
+            &[4, 4, 8, 8, 8, 8, 4, 4, 8, 8],
+        )
+    };
+    let sections: Vec<_> = (0..header[7]).map(section).collect();
+    let bytes = |index: usize| &cubin[sections[index][4]..][..sections[index][5]];
+    let name = |table, at: usize| assert!(bytes(table)[at..].contains(&0));
+    for section in &sections {
+        let [name_at, kind, flags, _, offset, size, link, info, _, step] = section[..] else {
+            unreachable!()
+        };
+        name(header[8], name_at);
+        let symbol = |index: usize| _ = &bytes(link)[index * 24..][..24];
+        match kind {
+            1 if flags & 4 != 0 => symbol(info & 0xff_ffff),
+            2 => (offset..offset + size).step_by(step).for_each(|at| {
+                let symbol = record(at, &[4, 1, 1, 2, 8, 8]);
+                name(link, symbol[0]);
+                assert!(symbol[3] < sections.len() || symbol[3] > 0xfff0);
+            }),
+            4 | 9 => (offset..offset + size).step_by(step).for_each(|at| {
+                let relocation = record(at, &[8, 4, 4]);
+                _ = bytes(info)[relocation[0]];
+                symbol(relocation[2]);
+            }),
+            _ => assert!(link < sections.len() && (flags & 0x44 != 0x40 || info < sections.len())),
+        }
+    }
+    fields
+}
+
+fn a_damaged_cubin_is_refused_or_harmless(rig: &Rig) -> Outcome {
+    require_compiler();
+    let mut random = fastrand::Rng::with_seed(14);
+    let native = Target::for_device(rig.device)?;
+    let others =
+        [(7, 5), (12, 0)].map(|(major, minor)| Target::cubin(Architecture::new(major, minor)));
+    for target in [native].into_iter().chain(others) {
+        let whole = Compiler::new(target).compile(SOURCE)?;
+        let (fields, mut refused) = (follow(whole.as_bytes()), 0);
+        for _ in 0..1500 {
+            let mut cubin = whole.as_bytes().to_vec();
+            for _ in 0..random.usize(1..=2) {
+                let (at, size) = fields[random.usize(..fields.len())];
+                let near_the_end = cubin.len() as u64 - random.u64(..64);
+                let values = [
+                    random.u64(..48),
+                    1 << random.usize(..size * 8),
+                    u64::MAX,
+                    near_the_end,
+                ];
+                let value = values[random.usize(..values.len())];
+                cubin[at..at + size].copy_from_slice(&value.to_le_bytes()[..size]);
+            }
+            match Module::load(rig.device, &cubin) {
+                Err(failure) if failure.error().kind() == Kind::InvalidArgument => refused += 1,
+                _ => drop(follow(&cubin)),
+            }
+        }
+        assert!((500..1400).contains(&refused), "{refused} were refused");
+    }
+    Ok(())
+}
+
+fn a_cubin_that_needs_linking_says_so(rig: &Rig) -> Outcome {
+    require_compiler();
+    let compiler = Compiler::new(Target::for_device(rig.device)?).relocatable();
+    for declaration in ["extern __device__ int a[];", "extern __shared__ int a[];"] {
+        let source = format!("{declaration} __global__ void k(int* p) {{ *p = a[*p]; }}");
+        assert_invalid(
+            Module::load(rig.device, &compiler.compile(&source)?),
+            "link it",
+        );
+    }
+    Ok(())
+}
+
 pub fn scenarios() -> Vec<cuda_tests::Scenario> {
     let scenarios = cuda_tests::owned_scenarios![
         anywhere checked:
             cubins_and_fatbins_load_and_every_truncation_is_refused,
-            cubins_of_every_generation_pass_the_check;
+            cubins_of_every_generation_pass_the_check,
+            a_damaged_cubin_is_refused_or_harmless,
+            a_cubin_that_needs_linking_says_so;
     ];
     // A GPU's machine has libraries that suit its driver.
     let Some(toolkit) = on_mock().then(|| cuda_tests::toolkit("13.5")).flatten() else {

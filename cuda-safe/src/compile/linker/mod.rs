@@ -1,21 +1,31 @@
 //! Linking images with nvJitLink.
 
+mod session;
 mod symbols;
-mod thread;
 
-use alloc::{string::String, vec::Vec};
-use core::{cell::Cell, ptr};
+use alloc::vec::Vec;
 
+use self::session::{Input, Linked};
 use super::{
-    AsPath, CompileError, Format, Image, Target,
-    error::invalid,
+    Architecture, AsPath, CompileError, Format, Image, Target,
+    error::{Outcome, invalid},
+    path,
     text::{self, Strings},
 };
-use crate::{Error, Result, fallible, nvjitlink, report, sys::nvjitlink as sys};
+use crate::{Error, Result, fallible, image, nvjitlink, sys::nvjitlink as sys};
+
+/// Beside IR alone, nvJitLink 13.0 takes even a relocatable link for the whole program.
+const NOTHING: Input<'_> = Input {
+    name: c"nothing",
+    code: Some((
+        Format::Ptx,
+        b".version 8.0\n.target sm_75\n.address_size 64\n\0",
+    )),
+};
 
 /// Links relocatable PTX, cubins, fatbins and link-time IR into one image.
 ///
-/// Link-time optimisation is on whenever an input is IR. The setters cannot fail:
+/// Link-time optimisation is on whenever an input is IR, or holds nothing else. The setters cannot fail:
 /// [`link`](Self::link) returns the first mistake among them.
 #[derive(Debug)]
 #[must_use]
@@ -73,14 +83,29 @@ impl<'a> Linker<'a> {
 
     /// Links. The image has the linker's log and the lowered names of all inputs.
     pub fn link(&self) -> Result<Image, CompileError> {
-        let options = self.all_options()?;
-        symbols::check(&self.images)?;
-        let session = Session(Cell::new(ptr::null_mut()));
-        let linked = self.run(&session, &options);
-        let log = session.log()?;
-        let bytes = match linked {
+        self.check_settings()?;
+        let mut names = Strings::default();
+        for number in 1..=self.images.len() {
+            names.push_formatted(format_args!("input {number}"))?;
+        }
+        let mut inputs = fallible::with_capacity(self.images.len() + self.files.iter().count())?;
+        inputs.extend(
+            self.images
+                .iter()
+                .zip(names.iter())
+                .map(|(image, name)| Input {
+                    name,
+                    code: Some((image.format, &image.bytes)),
+                }),
+        );
+        inputs.extend(self.files.iter().map(|name| Input { name, code: None }));
+
+        self.check_architectures(&inputs)?;
+
+        let Linked { bytes, log } = self.link_inputs(&inputs)?;
+        let bytes = match bytes {
             Ok(bytes) => bytes,
-            Err(error) => return Err(self.explain(error, log)?),
+            Err(error) => return Err(CompileError::new(error, log)),
         };
         let mut image = Image::of(self.target, bytes)?;
         image.log = log;
@@ -90,124 +115,124 @@ impl<'a> Linker<'a> {
         Ok(image)
     }
 
-    /// nvJitLink calls a cubin for another architecture only a "bad input".
-    fn explain(&self, error: Error, mut log: String) -> Result<CompileError> {
+    /// Refuses a cubin for another architecture, after which nvJitLink could never link again.
+    fn check_architectures(&self, inputs: &[Input<'_>]) -> Outcome<()> {
         let wanted = self.target.architecture();
-        for (number, image) in (1_usize..).zip(&self.images) {
-            let is_other = |own: &_| image.format == Format::Cubin && *own != wanted;
-            if let Some(own) = image.architecture.filter(is_other) {
-                let note = text::format(format_args!(
-                    "note: input {number} is a cubin for {own}, not {wanted}"
-                ))?;
-                text::append(&mut log, &note)?;
+        let (major, minor) = wanted.compute_capability();
+        for (position, input) in inputs.iter().enumerate() {
+            let mut start = [0; image::HEADER_BYTES as usize];
+            if input.code.is_none() {
+                path::read_start(input.name.to_bytes(), &mut start)?;
+            }
+            let header = input.code.map_or(start.as_slice(), |(_, bytes)| bytes);
+            let Some(number) = image::architecture(header) else {
+                continue;
+            };
+            // The header does not have the `a` of `sm_90a`.
+            let told = self
+                .images
+                .get(position)
+                .and_then(|image| image.architecture);
+            let own = told.unwrap_or(Architecture::numbered(number));
+            let is_specific = own == own.specific() && own != wanted;
+            let suits = number / 10 == major
+                && number % 10 <= minor
+                && (!is_specific || number % 10 == minor && nvjitlink::version()? == (13, 0));
+            if !suits {
+                let name = text::Lossy(input.name.to_bytes());
+                return Err(CompileError::detailed(
+                    invalid(&"an input is for another architecture"),
+                    format_args!("{name} is a cubin for {own}, not {wanted}"),
+                ));
             }
         }
-        Ok(CompileError::new(error, log))
+        Ok(())
     }
 
-    fn all_options(&self) -> Result<Strings> {
+    fn check_settings(&self) -> Result<()> {
         self.mistake.map_or(Ok(()), Err)?;
         if self.images.is_empty() && self.files.iter().next().is_none() {
             return Err(invalid(&"a link needs at least one input"));
         }
+        let may_be_ir = |image: &&Image| matches!(image.format, Format::LtoIr | Format::Fatbin);
+        match self.target.format() {
+            Format::Cubin => Ok(()),
+            Format::Ptx if self.images.iter().all(may_be_ir) => Ok(()),
+            _ => Err(invalid(
+                &"a link makes a cubin or, if every input is link-time IR, PTX",
+            )),
+        }
+    }
+
+    fn link_inputs(&self, inputs: &[Input<'_>]) -> Outcome<Linked> {
+        // The optimiser reports a symbol that is defined twice by itself.
+        if self.target.format() == Format::Ptx {
+            return Ok(self.run(inputs, &["-lto", "-ptx"])?);
+        }
+        if inputs
+            .iter()
+            .all(|it| matches!(it.code, Some((Format::LtoIr, _))))
+        {
+            return Ok(self.run(inputs, &["-lto"])?);
+        }
+        let mut cubins = fallible::with_capacity(inputs.len())?;
+        let mut has_ir = self.options.bytes().any(|option| option == b"-lto");
+        for &input in inputs {
+            cubins.push(self.as_cubin(input, &mut has_ir)?);
+        }
+        let mut readable = fallible::to_vec(inputs)?;
+        for (input, cubin) in readable.iter_mut().zip(&cubins) {
+            input.code = cubin
+                .as_deref()
+                .map(|it| (Format::Cubin, it))
+                .or(input.code);
+        }
+        symbols::check(&readable)?;
+
+        let linked = self.run(inputs, if has_ir { &["-lto"] } else { &[] })?;
+        // Where the IR has a kernel, the optimiser drops the functions that only other code calls.
+        if has_ir && linked.bytes.is_err() && linked.log.contains("Undefined reference") {
+            return Ok(self.run(&readable, &[])?);
+        }
+        Ok(linked)
+    }
+
+    /// Links IR, a fatbin or a file by itself into a relocatable cubin, whose symbols can be read.
+    ///
+    /// There is none for other inputs, or for a faulty one, which the real link will report.
+    fn as_cubin(&self, input: Input<'_>, has_ir: &mut bool) -> Outcome<Option<Vec<u8>>> {
+        const HOLDS_IR: i32 = sys::NVJITLINK_ERROR_LTO_NOT_ENABLED.0;
+
+        if matches!(input.code, Some((Format::Ptx | Format::Cubin, _))) {
+            return Ok(None);
+        }
+        let Linked { bytes, log } = self.run(&[input], &["-r"])?;
+        match bytes {
+            Err(error) if session::is_stuck() => Err(CompileError::new(error, log)),
+            Err(error) if error.code() == Some(HOLDS_IR) => {
+                *has_ir = true;
+                // Without the last option, nvJitLink 13.0 drops the functions that no kernel calls.
+                let mode = ["-r", "-lto", "-Xnvvm=--force-device-c"];
+                Ok(self.run(&[input, NOTHING], &mode)?.bytes.ok())
+            }
+            bytes => Ok(bytes.ok()),
+        }
+    }
+
+    /// Links with the caller's options and those of `mode`.
+    fn run(&self, inputs: &[Input<'_>], mode: &[&str]) -> Result<Linked> {
         let mut options = Strings::default();
         options.push_formatted(format_args!("-arch={}", self.target.architecture()))?;
-        let is_ir = |image: &&Image| image.format == Format::LtoIr;
-        match self.target.format() {
-            Format::Cubin if self.images.iter().any(is_ir) => options.push(&[b"-lto"])?,
-            Format::Cubin => {}
-            Format::Ptx if self.images.iter().all(is_ir) => {
-                options.push(&[b"-lto"])?;
-                options.push(&[b"-ptx"])?;
-            }
-            _ => {
-                return Err(invalid(
-                    &"a link makes a cubin or, if every input is link-time IR, PTX",
-                ));
-            }
+        // The cache initialises CUDA, after which a forked child cannot use it.
+        options.push(&[b"-no-cache"])?;
+        // The mode has `-lto` where it belongs. In a run without IR it is an error.
+        let suits = |option: &&[u8]| *option != b"-lto";
+        let (mode, given) = (mode.iter().map(|it| it.as_bytes()), self.options.bytes());
+        for option in mode.chain(given.filter(suits)) {
+            options.push(&[option])?;
         }
-        options.extend(&self.options)?;
-        Ok(options)
-    }
-
-    fn run(&self, session: &Session, options: &Strings) -> Result<Vec<u8>> {
-        let (options, mut names) = (options.pointers()?, Strings::default());
-        for number in 1..=self.images.len() {
-            names.push_formatted(format_args!("input {number}"))?;
-        }
-        let link = || {
-            let mut raw = ptr::null_mut();
-            let created = nvjitlink::create(&mut raw, &options);
-            session.0.set(raw);
-            created?;
-            // SAFETY: the handle is live and only this thread uses it. An `Image` is well formed,
-            // its PTX ends in a NUL, and `file`'s caller vouches for the files. The names and
-            // paths, which the linker keeps, outlive this closure.
-            unsafe {
-                for (image, name) in self.images.iter().zip(names.iter()) {
-                    nvjitlink::add_data(raw, input_type(image), &image.bytes, Some(name))?;
-                }
-                for file in self.files.iter() {
-                    nvjitlink::add_file(raw, sys::NVJITLINK_INPUT_ANY, file)?;
-                }
-                nvjitlink::complete(raw)
-            }
-        };
-        // SAFETY: nothing that `link` captures is tied to a thread. It has ended, and left the
-        // handle live, by the time the result is read.
-        unsafe {
-            thread::run(&link)?;
-            let raw = session.0.get();
-            if self.target.format() == Format::Ptx {
-                let size = nvjitlink::get_linked_ptx_size(raw)?;
-                text::read(size, |to| nvjitlink::get_linked_ptx(raw, to))
-            } else {
-                let size = nvjitlink::get_linked_cubin_size(raw)?;
-                text::read(size, |to| nvjitlink::get_linked_cubin(raw, to))
-            }
-        }
-    }
-}
-
-fn input_type(image: &Image) -> sys::nvJitLinkInputType {
-    match image.format {
-        Format::Ptx => sys::NVJITLINK_INPUT_PTX,
-        Format::Cubin => sys::NVJITLINK_INPUT_CUBIN,
-        Format::LtoIr => sys::NVJITLINK_INPUT_LTOIR,
-        Format::Fatbin => sys::NVJITLINK_INPUT_FATBIN,
-    }
-}
-
-/// A linker's handle, or null. A failed creation leaves one too, with the reason in its log.
-struct Session(Cell<sys::nvJitLinkHandle>);
-
-impl Session {
-    /// The errors, then the other messages.
-    fn log(&self) -> Result<String> {
-        let raw = self.0.get();
-        if raw.is_null() {
-            return Ok(String::new());
-        }
-        // SAFETY: the handle is live, and only this thread has it.
-        let (errors, others) = unsafe {
-            let errors = nvjitlink::get_error_log_size(raw)?;
-            let others = nvjitlink::get_info_log_size(raw)?;
-            (
-                text::read(errors, |to| nvjitlink::get_error_log(raw, to))?,
-                text::read(others, |to| nvjitlink::get_info_log(raw, to))?,
-            )
-        };
-        let mut log = text::log(&errors)?;
-        text::append(&mut log, &text::log(&others)?)?;
-        Ok(log)
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        if !self.0.get().is_null() {
-            // SAFETY: this is the handle's only owner.
-            unsafe { nvjitlink::destroy(self.0.get_mut()) }.unwrap_or_else(report);
-        }
+        // SAFETY: an `Image` is well formed, as is what nvJitLink makes, and `file`'s caller vouches
+        // for the files.
+        unsafe { session::link(inputs, &options, self.target.format()) }
     }
 }

@@ -3,35 +3,34 @@
 
 use alloc::vec::Vec;
 
+use super::session::Input;
 use crate::{
     compile::{
-        CompileError, Format, Image,
+        CompileError, Format,
         error::{Outcome, invalid},
         text::Lossy,
     },
-    fallible,
+    fallible, image,
 };
 
-pub(super) fn check(images: &[&Image]) -> Outcome<()> {
+/// Looks at the inputs that are PTX or cubins.
+pub(super) fn check(inputs: &[Input<'_>]) -> Outcome<()> {
     let mut defined = Vec::new();
-    for (number, image) in (1_usize..).zip(images) {
-        let add = |name| fallible::push(&mut defined, (name, number));
-        match image.format {
-            Format::Ptx => in_ptx(image.as_bytes()).try_for_each(add)?,
-            Format::Cubin => in_cubin(image.as_bytes())
-                .into_iter()
-                .flatten()
-                .try_for_each(add)?,
-            // The optimiser reports duplicates in IR itself, and a fatbin may be compressed.
-            Format::LtoIr | Format::Fatbin => {}
+    for (position, input) in inputs.iter().enumerate() {
+        let add = |name| fallible::push(&mut defined, (name, position, input.name));
+        match input.code {
+            Some((Format::Ptx, ptx)) => in_ptx(ptx).try_for_each(add)?,
+            Some((Format::Cubin, cubin)) => image::defined_symbols(cubin).try_for_each(add)?,
+            _ => {}
         }
     }
     defined.sort_unstable();
     defined.windows(2).try_for_each(|pair| match *pair {
-        [(name, first), (same, second)] if name == same && first != second => {
+        [(name, one, first), (same, other, second)] if name == same && one != other => {
+            let [name, first, second] = [name, first.to_bytes(), second.to_bytes()].map(Lossy);
             Err(CompileError::detailed(
                 invalid(&"a symbol is defined twice"),
-                format_args!("{} is in inputs {first} and {second}", Lossy(name)),
+                format_args!("{name} is in {first} and in {second}"),
             ))
         }
         _ => Ok(()),
@@ -61,42 +60,4 @@ fn in_ptx(ptx: &[u8]) -> impl Iterator<Item = &[u8]> {
             (outside && !name.first()?.is_ascii_digit()).then_some(name)
         })
     })
-}
-
-/// The defined, global symbols of a 64-bit ELF file.
-fn in_cubin(elf: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
-    const SECTION_BYTES: usize = 64;
-    const SYMBOL_BYTES: usize = 24;
-    const SYMBOL_TABLE: usize = 2;
-    const GLOBAL: usize = 1;
-    const UNDEFINED_OR_COMMON: [usize; 2] = [0, 0xfff2];
-
-    fn number(record: &[u8], offset: usize, length: usize) -> Option<usize> {
-        let bytes = record.get(offset..offset + length)?.iter();
-        Some(bytes.rfold(0, |value, &byte| value << 8 | usize::from(byte)))
-    }
-    let contents = |section| {
-        elf.get(number(section, 24, 8)?..)?
-            .get(..number(section, 32, 8)?)
-    };
-    let sections = elf.get(number(elf, 40, 8)?..)?.chunks_exact(SECTION_BYTES);
-    let mut sections = sections.take(number(elf, 60, 2)?);
-    let table = sections
-        .clone()
-        .find(|section| number(section, 4, 4) == Some(SYMBOL_TABLE))?;
-    let names = contents(sections.nth(number(table, 40, 4)?)?)?;
-
-    Some(
-        contents(table)?
-            .chunks_exact(SYMBOL_BYTES)
-            .filter_map(move |symbol| {
-                let is_global = number(symbol, 4, 1)? >> 4 == GLOBAL;
-                let is_defined = !UNDEFINED_OR_COMMON.contains(&number(symbol, 6, 2)?);
-                let name = names
-                    .get(number(symbol, 0, 4)?..)?
-                    .split(|&byte| byte == 0)
-                    .next()?;
-                (is_global && is_defined).then_some(name)
-            }),
-    )
 }

@@ -6,8 +6,8 @@
 use alloc::vec::Vec;
 
 use super::{
-    fingerprint::{self, Prefix},
     heap::{self, Heap},
+    prefix::{Prefix, Prefixes},
     storage::{self, Folder, Stored},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
         CompileError, Image, PchStatus,
         error::{Outcome, invalid},
         program::Unit,
-        text::{Lossy, Strings},
+        text::Lossy,
     },
     fallible,
 };
@@ -29,8 +29,8 @@ const PREFIXES_REMEMBERED: usize = 1024;
 /// What the process has met. Both lists have the most recently used entry last.
 pub(super) struct Cache {
     met: Vec<Met>,
-    headers: Vec<(u64, Stored)>,
-    disabled: bool,
+    headers: Vec<(Prefix, Stored)>,
+    pub(super) disabled: bool,
 }
 
 struct Met {
@@ -53,7 +53,9 @@ impl Cache {
     }
 
     fn has_header(&self, prefix: &Prefix) -> bool {
-        self.headers.iter().any(|(of, _)| *of == prefix.fingerprint)
+        self.headers
+            .iter()
+            .any(|(of, _)| of.fingerprint == prefix.fingerprint)
     }
 
     fn is_due(&self, prefix: &Prefix) -> bool {
@@ -78,23 +80,23 @@ impl Cache {
         fallible::push(&mut self.met, met)
     }
 
-    fn take(&mut self, prefix: &Prefix) -> Option<Stored> {
-        let mut fingerprints = self.headers.iter().map(|(of, _)| *of);
+    fn take(&mut self, prefix: &Prefix) -> Option<(Prefix, Stored)> {
+        let mut fingerprints = self.headers.iter().map(|(of, _)| of.fingerprint);
         let index = fingerprints.position(|of| of == prefix.fingerprint)?;
-        Some(self.headers.remove(index).1)
+        Some(self.headers.remove(index))
     }
 
     fn keep(&mut self, prefix: &Prefix, header: Stored) -> Result<()> {
-        let is_full = |kept: &[(u64, Stored)]| {
+        let is_full = |kept: &[(Prefix, Stored)]| {
             let bytes: u64 = kept.iter().map(|(_, other)| other.bytes).sum();
             kept.len() == HEADERS_KEPT || (!kept.is_empty() && bytes + header.bytes > BYTES_KEPT)
         };
         while is_full(&self.headers) {
             // It has to be met twice again, so that many prefixes in turn do not each pay for one.
             let (oldest, _) = self.headers.remove(0);
-            self.met.retain(|met| met.fingerprint != oldest);
+            self.met.retain(|met| met.fingerprint != oldest.fingerprint);
         }
-        fallible::push(&mut self.headers, (prefix.fingerprint, header))
+        fallible::push(&mut self.headers, (*prefix, header))
     }
 }
 
@@ -108,8 +110,11 @@ pub(super) fn compile(unit: &Unit<'_>, folder: Option<&[u8]>) -> Outcome<Option<
             )
         })?;
     }
-    let prefixes = fingerprint::prefixes(unit, folder)?;
-    if prefixes.is_empty() || (folder.is_none() && !storage::is_harmless()?) {
+    if folder.is_none() && !storage::is_harmless()? {
+        return Ok(None);
+    }
+    let prefixes = Prefixes::of(unit, folder)?;
+    if prefixes.worthwhile().is_empty() {
         return Ok(None);
     }
     // Compiles on the heap take turns. Going without keeps every thread busy.
@@ -117,8 +122,8 @@ pub(super) fn compile(unit: &Unit<'_>, folder: Option<&[u8]>) -> Outcome<Option<
         return Ok(None);
     };
     let usable = |prefix: &&Prefix| heap.cache.has_header(prefix) || heap.cache.is_due(prefix);
-    let longest = prefixes.iter().rfind(usable);
-    for prefix in &prefixes {
+    let longest = prefixes.worthwhile().iter().rfind(usable);
+    for prefix in prefixes.worthwhile() {
         heap.cache.meet(prefix, false)?;
     }
     let Some(prefix) = longest else {
@@ -127,51 +132,40 @@ pub(super) fn compile(unit: &Unit<'_>, folder: Option<&[u8]>) -> Outcome<Option<
 
     let (header, status) = match heap.cache.take(prefix) {
         Some(header) => (Some(header), PchStatus::NotAttempted),
-        None => precompile(&mut heap, unit, prefix, folder)?,
+        None => precompile(&mut heap, unit, &prefixes, prefix, folder)?,
     };
-    let mut accepted = None;
-    if let Some(header) = header {
-        let (program, used) = heap.start_from(unit, header.path())?;
-        if used {
-            heap.cache.keep(prefix, header)?;
-            accepted = Some(program);
+    let (mut program, mut same_origin) = (None, false);
+    if let Some((made_from, header)) = header {
+        program = heap.start_from(unit, header.path())?;
+        same_origin = made_from.origin == prefix.origin;
+        if program.is_some() {
+            heap.cache.keep(&made_from, header)?;
         }
     }
-    heap.cache.meet(prefix, accepted.is_none())?;
+    heap.cache.meet(prefix, program.is_none())?;
     drop(heap);
 
-    // An error is reported from a plain compile, so that it can never be the header's doing.
-    let accepted = accepted.filter(|program| program.result.is_ok());
-    let used = accepted.is_some();
-    let mut image = accepted.map_or_else(|| unit.compile(), |program| unit.finish(program))?;
-    (image.pch_status, image.used_pch) = (status, used);
+    let mut image = super::finish(unit, program, same_origin)?;
+    image.pch_status = status;
     Ok(Some(image))
 }
 
 fn precompile(
     heap: &mut Heap,
     unit: &Unit<'_>,
+    prefixes: &Prefixes<'_>,
     prefix: &Prefix,
     chosen: Option<&[u8]>,
-) -> Result<(Option<Stored>, PchStatus)> {
+) -> Result<(Option<(Prefix, Stored)>, PchStatus)> {
     let temporary = storage::temporary_folder()?;
     let Ok(folder) = Folder::create(chosen.unwrap_or(&temporary))? else {
         return Ok((None, PchStatus::Failed));
     };
-
-    let mut text = Strings::default();
-    let includes = unit.text.first().to_bytes().get(..prefix.length);
-    text.push(&[includes.unwrap_or_default(), b"\n#pragma nv_hdrstop\n"])?;
-    let (program, status) = heap.create(unit, Some(text.first()), folder.file())?;
+    let (status, _) = heap.create(unit, prefixes, prefix, folder.file())?;
     if status != PchStatus::Created {
-        heap.cache.disabled = program.log.contains("NVRTC_DISABLE_PCH was set");
         return Ok((None, status));
     }
-    // A header that was edited meanwhile may have been read in either version.
-    let header = match fingerprint::prefixes(unit, chosen)?.contains(prefix) {
-        true => folder.into_stored()?,
-        false => None,
-    };
+    let header = folder.into_stored()?.map(|header| (*prefix, header));
     let status = header.as_ref().map_or(PchStatus::Failed, |_| status);
     Ok((header, status))
 }

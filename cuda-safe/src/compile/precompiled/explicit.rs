@@ -1,14 +1,17 @@
 //! Precompiled headers in files that the caller names.
 
-use alloc::vec::Vec;
-use std::{fs, io, time::SystemTime};
+use core::hash::BuildHasher;
+use std::{fs, io};
 
-use super::{fingerprint, heap};
+use super::{
+    heap::{self, Held},
+    prefix::{Prefix, Prefixes},
+};
 use crate::{
-    Result,
     compile::{
         CompileError, Image, PchStatus,
         error::{Outcome, invalid},
+        inputs::{identity, keys},
         path::native,
         program::Unit,
         text::{self, Lossy},
@@ -16,59 +19,17 @@ use crate::{
     fallible,
 };
 
-/// The files that were written on the current heap.
-pub(super) struct Files(Vec<Written>);
-
-struct Written {
-    stamp: Stamp,
-    /// The source that it was made from, whose includes are what can go stale.
-    source: Vec<u8>,
-    fingerprint: Option<u64>,
-}
-
-/// Tells a file from others and from its own later versions, however its path is spelled.
-#[derive(PartialEq)]
-struct Stamp {
+/// A file that was written on the current heap.
+pub(super) struct Written {
     identity: u64,
-    length: u64,
-    modified: SystemTime,
+    version: u64,
+    prefix: Prefix,
 }
 
-fn stamp(file: &[u8]) -> Option<Stamp> {
+/// Tells a file from its own later versions.
+fn version(file: &[u8]) -> Option<u64> {
     let metadata = fs::metadata(native(file)).ok()?;
-    Some(Stamp {
-        identity: fingerprint::identity(file)?,
-        length: metadata.len(),
-        modified: metadata.modified().ok()?,
-    })
-}
-
-impl Files {
-    pub(super) const fn new() -> Self {
-        Self(Vec::new())
-    }
-
-    fn forget(&mut self, file: &[u8]) {
-        let identity = fingerprint::identity(file);
-        self.0.retain(|old| Some(old.stamp.identity) != identity);
-    }
-
-    /// Why the unit must not start from this file, if it must not.
-    fn objection(&self, unit: &Unit<'_>, file: &[u8]) -> Result<Option<&'static str>> {
-        let Some(stamp) = stamp(file) else {
-            return Ok(Some("it does not exist"));
-        };
-        let Some(written) = self.0.iter().rfind(|written| written.stamp == stamp) else {
-            return Ok(Some(
-                "this process did not write it, or has resized NVRTC's heap since",
-            ));
-        };
-        Ok(match fingerprint::whole(unit, &written.source)? {
-            None => Some("changes cannot be followed through an #include of a macro"),
-            same if same == written.fingerprint => None,
-            Some(_) => Some("a header or an option has changed since it was written"),
-        })
-    }
+    Some(keys().hash_one((metadata.len(), metadata.modified().ok()?)))
 }
 
 /// Fails before a long compile would, and keeps NVRTC from deleting a device or a socket.
@@ -86,8 +47,7 @@ fn check_writable(file: &[u8]) -> Result<(), io::ErrorKind> {
 }
 
 pub(super) fn create(unit: &Unit<'_>, file: &[u8]) -> Outcome<Image> {
-    let source = fallible::to_vec(unit.text.first().to_bytes())?;
-    let before = fingerprint::whole(unit, &source)?;
+    let prefixes = Prefixes::of(unit, None)?;
     let mut heap = heap::wait()?;
     check_writable(file).map_err(|reason| {
         CompileError::detailed(
@@ -95,41 +55,81 @@ pub(super) fn create(unit: &Unit<'_>, file: &[u8]) -> Outcome<Image> {
             format_args!("{}: {reason}", Lossy(file)),
         )
     })?;
-    heap.files.forget(file);
-    let (program, status) = heap.create(unit, None, file)?;
-    if let (PchStatus::Created, Some(stamp)) = (status, stamp(file)) {
-        // A header that was edited meanwhile may have been read in either version.
-        let after = fingerprint::whole(unit, &source)?;
-        let written = Written {
-            stamp,
-            source,
-            fingerprint: before.filter(|_| before == after),
-        };
-        // The new file may have the number of one that was deleted.
-        heap.files.forget(file);
-        fallible::push(&mut heap.files.0, written)?;
-    }
+    let forget = |heap: &mut Held| {
+        let identity = identity(file);
+        heap.files.retain(|old| Some(old.identity) != identity);
+    };
+    forget(&mut heap);
+    let (status, reason) = match prefixes.all.last() {
+        Some(prefix) => heap.create(unit, &prefixes, prefix, file)?,
+        None => (PchStatus::NotAttempted, prefixes.obstacle.unwrap_or("")),
+    };
+    let made = (
+        status,
+        prefixes.all.last(),
+        identity(file).zip(version(file)),
+    );
+    let (PchStatus::Created, Some(&prefix), Some((identity, version))) = made else {
+        drop(heap);
+        let mut image = noted(unit.compile()?, file, "was not written", reason)?;
+        image.pch_status = status;
+        return Ok(image);
+    };
+    // The new file may have the number of one that was deleted.
+    forget(&mut heap);
+    let written = Written {
+        identity,
+        version,
+        prefix,
+    };
+    fallible::push(&mut heap.files, written)?;
+    let program = heap.start_from(unit, file)?;
     drop(heap);
-    let mut image = unit.finish(program)?;
+    let mut image = super::finish(unit, program, true)?;
     image.pch_status = status;
-    Ok(image)
+    match prefixes.obstacle {
+        Some(reason) => noted(image, file, "lacks some of the leading includes", reason),
+        None => Ok(image),
+    }
 }
 
 pub(super) fn reuse(unit: &Unit<'_>, file: &[u8]) -> Outcome<Image> {
+    let prefixes = Prefixes::of(unit, None)?;
     let mut heap = heap::wait()?;
-    let Some(reason) = heap.files.objection(unit, file)? else {
-        // If NVRTC rejects the file itself, it compiles without it and says why.
-        let (program, used) = heap.start_from(unit, file)?;
-        drop(heap);
-        let mut image = unit.finish(program)?;
-        image.used_pch = used;
-        return Ok(image);
+    let reason = match origins(&heap, &prefixes, file) {
+        Ok([made, own]) => match heap.start_from(unit, file)? {
+            None => "NVRTC rejected it",
+            program => {
+                drop(heap);
+                return super::finish(unit, program, made == own);
+            }
+        },
+        Err(reason) => reason,
     };
     drop(heap);
-    let mut image = unit.compile()?;
+    noted(unit.compile()?, file, "was not used", reason)
+}
+
+/// The origins of the file's prefix and of the source's equal one, or why there is no such pair.
+fn origins(heap: &Held, prefixes: &Prefixes<'_>, file: &[u8]) -> Result<[u64; 2], &'static str> {
+    let stamp = identity(file).zip(version(file));
+    let stamp = stamp.ok_or("it does not exist")?;
+    let mut files = heap.files.iter();
+    let written = files.find(|written| (written.identity, written.version) == stamp);
+    let made = written
+        .ok_or("this process did not write it, or has resized NVRTC's heap since")?
+        .prefix;
+    let mut all = prefixes.all.iter();
+    let own = all.find(|own| own.fingerprint == made.fingerprint);
+    let changed = "a leading directive, a header or an option has changed since it was written";
+    let own = own.ok_or(prefixes.obstacle.unwrap_or(changed))?;
+    Ok([made.origin, own.origin])
+}
+
+fn noted(mut image: Image, file: &[u8], what: &str, reason: &str) -> Outcome<Image> {
     let file = Lossy(file);
     let note = text::format(format_args!(
-        "note: the precompiled header {file} was not used: {reason}"
+        "note: the precompiled header {file} {what}: {reason}"
     ))?;
     text::append(&mut image.log, &note)?;
     Ok(image)

@@ -1,11 +1,14 @@
 //! NVRTC's process-wide heap for precompiled headers: the lock on it, its growth, and the two kinds
 //! of compile that need it.
 
-use alloc::string::String;
-use core::ffi::CStr;
+use alloc::vec::Vec;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-use super::{automatic::Cache, explicit::Files};
+use super::{
+    automatic::Cache,
+    explicit::Written,
+    prefix::{Prefix, Prefixes},
+};
 use crate::{
     Result,
     compile::{
@@ -21,13 +24,13 @@ use crate::{
 pub(super) struct Heap {
     size: usize,
     pub(super) cache: Cache,
-    pub(super) files: Files,
+    pub(super) files: Vec<Written>,
 }
 
 static HEAP: Mutex<Heap> = Mutex::new(Heap {
     size: 0,
     cache: Cache::new(),
-    files: Files::new(),
+    files: Vec::new(),
 });
 
 pub(super) type Held = MutexGuard<'static, Heap>;
@@ -57,7 +60,7 @@ impl Heap {
         if size != self.size {
             self.size = size;
             self.cache.forget_headers();
-            self.files = Files::new();
+            self.files.clear();
         }
         Ok(())
     }
@@ -71,19 +74,20 @@ impl Heap {
         self.notice_resize()
     }
 
-    /// Compiles the unit, or the text `instead`, and writes a precompiled header to `file`.
+    /// Writes the prefix's precompiled header to `file`. The text says why not, if it did not.
     pub(super) fn create(
         &mut self,
         unit: &Unit<'_>,
-        instead: Option<&CStr>,
+        prefixes: &Prefixes<'_>,
+        prefix: &Prefix,
         file: &[u8],
-    ) -> Result<(Program, PchStatus)> {
-        let mut option = Strings::default();
+    ) -> Result<(PchStatus, &'static str)> {
+        let (part, mut option) = (prefixes.part(prefix)?, Strings::default());
         option.push(&[b"--create-pch=", file])?;
         let attempt = |_: &mut Self| {
             // SAFETY: the heap is held, and the program is live.
             unsafe {
-                let program = unit.run(instead, Some(option.first()))?;
+                let program = unit.run(Some(&part), Some(option.first()))?;
                 let status = nvrtc::get_pch_create_status(program.raw)?;
                 Ok::<_, crate::Error>((program, status))
             }
@@ -96,38 +100,36 @@ impl Heap {
             self.grow(unsafe { nvrtc::get_pch_heap_size_required(program.raw) }?)?;
             (program, status) = attempt(self)?;
         }
-        remove_message(&mut program.log, "\": creating precompiled header file \"")?;
-        let status = match status {
+        // What comes before this message would be missing from the log of every later compile.
+        let first_line = program.log.lines().next().unwrap_or_default();
+        let is_quiet = first_line.contains("\": creating precompiled header file \"");
+        let failed = |reason| (PchStatus::Failed, reason);
+        Ok(match status {
             // NVRTC reports success after some failed compiles.
-            _ if program.result.is_err() => PchStatus::Failed,
-            sys::NVRTC_SUCCESS => PchStatus::Created,
-            sys::NVRTC_ERROR_NO_PCH_CREATE_ATTEMPTED => PchStatus::NotAttempted,
-            _ => PchStatus::Failed,
-        };
-        Ok((program, status))
+            _ if program.result.is_err() => failed("the leading includes do not compile alone"),
+            _ if program.log.contains("NVRTC_DISABLE_PCH was set") => {
+                self.cache.disabled = true;
+                (PchStatus::NotAttempted, "NVRTC_DISABLE_PCH is set")
+            }
+            sys::NVRTC_SUCCESS if !is_quiet => failed("the leading includes cause a warning"),
+            sys::NVRTC_SUCCESS if !prefixes.are_current()? => failed("a header changed meanwhile"),
+            sys::NVRTC_SUCCESS => (PchStatus::Created, ""),
+            _ => failed("NVRTC could not make it"),
+        })
     }
 
-    /// Compiles the unit from the header in `file`, and tells whether NVRTC accepted that.
-    pub(super) fn start_from(&mut self, unit: &Unit<'_>, file: &[u8]) -> Result<(Program, bool)> {
+    /// Compiles the unit from the header in `file`, unless NVRTC rejects that.
+    pub(super) fn start_from(&mut self, unit: &Unit<'_>, file: &[u8]) -> Result<Option<Program>> {
         let mut option = Strings::default();
         option.push(&[b"--use-pch=", file])?;
         // SAFETY: the heap is held.
         let mut program = unsafe { unit.run(None, Some(option.first())) }?;
         // The status is the same for a header that was used and one that was rejected.
-        let used = remove_message(&mut program.log, "\": using precompiled header file \"")?;
-        Ok((program, used))
+        let (first_line, rest) = program.log.split_once('\n').unwrap_or((&program.log, ""));
+        if !first_line.contains("\": using precompiled header file \"") {
+            return Ok(None);
+        }
+        program.log = text::log(rest.as_bytes())?;
+        Ok(Some(program))
     }
-}
-
-/// Takes the lines that contain `message` out of the log, and tells whether there were any.
-fn remove_message(log: &mut String, message: &str) -> Result<bool> {
-    if !log.contains(message) {
-        return Ok(false);
-    }
-    let mut rest = String::new();
-    crate::fallible::reserved(rest.try_reserve(log.len()))?;
-    let lines = log.split_inclusive('\n');
-    rest.extend(lines.filter(|line| !line.contains(message)));
-    *log = text::log(rest.as_bytes())?;
-    Ok(true)
 }

@@ -2,18 +2,22 @@
 //!
 //! NVRTC checks a precompiled header against the options and the source's leading directives, but
 //! never against the headers' text: it would silently compile an edited header's old version. So
-//! every mode goes through a `fingerprint` of that text, and none is NVRTC's own `--pch`.
+//! every mode makes its header from a `prefix` of the source that has a fingerprint, and none is
+//! NVRTC's own `--pch`.
 
 mod automatic;
-mod directives;
 mod explicit;
-mod fingerprint;
 mod heap;
+mod prefix;
 mod storage;
 
 use alloc::vec::Vec;
 
-use super::{AsPath, Compiler, Image, error::Outcome, program::Unit};
+use super::{
+    AsPath, Compiler, Image,
+    error::Outcome,
+    program::{Program, Unit},
+};
 use crate::fallible;
 
 #[derive(Debug)]
@@ -44,8 +48,9 @@ impl Compiler {
         self.mode(|folder| Mode::Automatic(Some(folder)), folder.path_bytes())
     }
 
-    /// Writes the state after the source's leading directives to this file, replacing it.
+    /// Writes the state after the source's leading includes to this file, replacing it.
     ///
+    /// It stops before an include whose changes could go unnoticed, and the log then says why.
     /// If NVRTC's heap is too small for that, it is grown and the source compiled again, once.
     pub fn create_pch(self, file: impl AsPath) -> Self {
         self.mode(Mode::Create, file.path_bytes())
@@ -74,4 +79,18 @@ pub(super) fn compile(unit: &Unit<'_>) -> Outcome<Option<Image>> {
         Mode::Create(file) => explicit::create(unit, file).map(Some),
         Mode::Use(file) => explicit::reuse(unit, file).map(Some),
     }
+}
+
+/// The image of a program that started from a precompiled header, or else of a plain compile.
+///
+/// Errors always come from a plain compile. So do warnings if the header was made from a source
+/// with its macros in other places, which they might cite.
+fn finish(unit: &Unit<'_>, program: Option<Program>, same_origin: bool) -> Outcome<Image> {
+    let is_plain = |it: &Program| it.result.is_ok() && (same_origin || it.log.is_empty());
+    let Some(program) = program.filter(is_plain) else {
+        return unit.compile();
+    };
+    let mut image = unit.finish(program)?;
+    image.used_pch = true;
+    Ok(image)
 }

@@ -1,0 +1,205 @@
+//! Checks every index and offset in a cubin's headers and tables.
+//!
+//! NVIDIA does not document its section types. Those named here are as NVRTC and nvcc write them,
+//! and any other is held only to the rules of ELF. Machine code and debug information go unread.
+
+use super::{
+    elf::{Elf, SHN_ABS, SHN_COMMON, SHN_XINDEX, SHT_SYMTAB, SYMBOL_BYTES, Section},
+    field, part,
+};
+use crate::{Error, Result};
+
+const SHT_RELA: u64 = 4;
+const SHT_NOTE: u64 = 7;
+const SHT_REL: u64 = 9;
+const SHT_SYMTAB_SHNDX: u64 = 18;
+const SHF_EXECINSTR: u64 = 4;
+
+const ATTRIBUTES: u64 = 0x7000_0000;
+const CALL_GRAPH: u64 = 0x7000_0001;
+const PROTOTYPES: u64 = 0x7000_0002;
+const COMPATIBILITY: u64 = 0x7000_0086;
+/// From `sm_100` on, a cubin has its code a second time in the "Mercury" form, with its own tables.
+const MERCURY_CODE: u64 = 0x7000_0016;
+const MERCURY_RELA: u64 = 0x7000_0082;
+const MERCURY_ATTRIBUTES: u64 = 0x7000_0083;
+const MERCURY_SYMTAB: u64 = 0x7000_0085;
+
+const LINK: Error = damaged!(
+    "cubin",
+    "a section's link is not to a section that suits it"
+);
+const INFO: Error = damaged!("cubin", "a section's info is out of range");
+const SYMBOL_INDEX: Error = damaged!("cubin", "an entry refers to a symbol that is not there");
+
+fn require(holds: bool, error: Error) -> Result<()> {
+    holds.then_some(()).ok_or(error)
+}
+
+pub(super) fn check(image: &[u8]) -> Result<()> {
+    let elf = Elf::new(image).ok_or(damaged!(
+        "cubin",
+        "its header is not that of a 64-bit ELF file with both tables inside it"
+    ))?;
+    require(
+        elf.segments().all(|segment| segment.is_some())
+            && elf.sections().all(|section| section.bytes.is_some()),
+        damaged!("cubin", "a section or a segment ends outside the file"),
+    )?;
+    require(
+        elf.sections().skip(1).all(|section| section.kind != 0),
+        damaged!("cubin", "a section has no type"),
+    )?;
+    elf.sections()
+        .try_for_each(|section| check_section(elf, section))
+}
+
+fn check_section(elf: Elf<'_>, section: Section<'_>) -> Result<()> {
+    require(
+        elf.string(elf.names, section.name).is_some(),
+        damaged!("cubin", "a section's name is not in the table of names"),
+    )?;
+    require(
+        section.alignment == 0 || section.alignment.is_power_of_two(),
+        damaged!("cubin", "a section's alignment is not a power of two"),
+    )?;
+    let linked = elf.section(section.link).ok_or(LINK)?;
+    let symbol_count = || match linked.kind {
+        SHT_SYMTAB | MERCURY_SYMTAB => Ok(linked.size / SYMBOL_BYTES),
+        _ => Err(LINK),
+    };
+    if matches!(section.kind, SHT_SYMTAB | MERCURY_SYMTAB) {
+        return check_symbols(elf, section);
+    }
+    if section.kind == MERCURY_CODE || section.flags & SHF_EXECINSTR != 0 {
+        // The info is the function's symbol. Before `sm_90` its top byte counts the registers.
+        return require(section.info & 0xff_ffff < symbol_count()?, INFO);
+    }
+    let subject = elf.section(section.info).ok_or(INFO)?;
+    match section.kind {
+        SHT_REL | SHT_RELA | MERCURY_RELA => check_relocations(section, subject, symbol_count()?),
+        ATTRIBUTES | MERCURY_ATTRIBUTES => check_attributes(section, Some(symbol_count()?)),
+        COMPATIBILITY => check_attributes(section, None),
+        CALL_GRAPH | PROTOTYPES => {
+            let count = symbol_count()?;
+            let mut pairs = table(section, 8)?;
+            require(pairs.all(|pair| field(pair, 0, 4) < count), SYMBOL_INDEX)
+        }
+        SHT_SYMTAB_SHNDX => {
+            require(section.size / 4 >= symbol_count()?, LINK)?;
+            let mut indices = table(section, 4)?;
+            require(
+                indices.all(|index| elf.section(field(index, 0, 4)).is_some()),
+                damaged!("cubin", "a symbol's section is not there"),
+            )
+        }
+        SHT_NOTE => check_notes(section.bytes.unwrap_or_default()).ok_or(damaged!(
+            "cubin",
+            "a note, or a string in it, ends outside its section"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The entries of a section that must consist of entries of `size` bytes.
+fn table(section: Section<'_>, size: u64) -> Result<impl Iterator<Item = &[u8]>> {
+    require(
+        section.entry_size == size && section.size % size == 0,
+        damaged!("cubin", "a table does not consist of whole entries"),
+    )?;
+    Ok(section.entries(size))
+}
+
+fn check_symbols(elf: Elf<'_>, symbols: Section<'_>) -> Result<()> {
+    require(
+        symbols.info <= table(symbols, SYMBOL_BYTES)?.count() as u64,
+        INFO,
+    )?;
+    let has_long_indices = elf.sections().any(|it| it.kind == SHT_SYMTAB_SHNDX);
+    for symbol in symbols.symbols() {
+        require(
+            elf.string(symbols.link, symbol.name).is_some(),
+            damaged!("cubin", "a symbol's name is not in the table of names"),
+        )?;
+        match symbol.section {
+            SHN_ABS | SHN_COMMON => continue,
+            SHN_XINDEX if has_long_indices => continue,
+            _ => {}
+        }
+        let section = elf.section(symbol.section);
+        let section = section.ok_or(damaged!("cubin", "a symbol's section is not there"))?;
+        // Memory without bytes in the file may not be laid out yet, and Mercury code is packed.
+        let bytes = section.bytes.unwrap_or_default();
+        let is_laid_out = symbols.kind == SHT_SYMTAB && section.is_in_file();
+        require(
+            !is_laid_out || part(bytes, symbol.value, symbol.size).is_some(),
+            damaged!("cubin", "a symbol ends outside its section"),
+        )?;
+    }
+    Ok(())
+}
+
+fn check_relocations(section: Section<'_>, subject: Section<'_>, symbol_count: u64) -> Result<()> {
+    let size = if section.kind == SHT_REL { 16 } else { 24 };
+    let length = subject.bytes.unwrap_or_default().len() as u64;
+    table(section, size)?.try_for_each(|entry| {
+        require(field(entry, 12, 4) < symbol_count, SYMBOL_INDEX)?;
+        require(
+            subject.kind == MERCURY_CODE || field(entry, 0, 8) < length,
+            damaged!("cubin", "a relocation is outside its section"),
+        )
+    })
+}
+
+/// Each attribute has a format, an identifier and two bytes: a value, or the length of one.
+fn check_attributes(section: Section<'_>, symbol_count: Option<u64>) -> Result<()> {
+    const WITH_LENGTH: u64 = 4;
+    /// The parameters' bank, the frame's size, the least and the most stack, and the registers.
+    const START_WITH_A_SYMBOL: [u64; 5] = [0x0a, 0x11, 0x12, 0x23, 0x2f];
+    const EXTERNAL_SYMBOLS: u64 = 0x0f;
+    const CUT: Error = damaged!("cubin", "an attribute ends outside its section");
+
+    let mut rest = section.bytes.unwrap_or_default();
+    while !rest.is_empty() {
+        let header = part(rest, 0, 4).ok_or(CUT)?;
+        let length = match field(header, 0, 1) {
+            WITH_LENGTH => field(header, 2, 2),
+            _ => 0,
+        };
+        let value = part(rest, 4, length).ok_or(CUT)?;
+        let symbols = match field(header, 1, 1) {
+            EXTERNAL_SYMBOLS => usize::MAX,
+            identifier => START_WITH_A_SYMBOL.contains(&identifier).into(),
+        };
+        let mut indices = value.chunks_exact(4).take(symbols);
+        let is_there = |index| symbol_count.is_none_or(|count| field(index, 0, 4) < count);
+        require(indices.all(is_there), SYMBOL_INDEX)?;
+        rest = rest.get(4 + value.len()..).unwrap_or_default();
+    }
+    Ok(())
+}
+
+/// Each note has the lengths of a name and of a value, a type, and then those two, padded.
+fn check_notes(mut rest: &[u8]) -> Option<()> {
+    const TOOL_NOTE: u64 = 2000;
+    const TOOL_NOTE_VERSION: u64 = 2;
+
+    while !rest.is_empty() {
+        let header = part(rest, 0, 12)?;
+        let value_at = 12 + field(header, 0, 4).next_multiple_of(4);
+        let value = part(rest, value_at, field(header, 4, 4))?;
+        if field(header, 8, 4) == TOOL_NOTE && field(value, 0, 4) == TOOL_NOTE_VERSION {
+            // After the version come the offsets of five strings, and then the strings.
+            let (offsets, strings) = value.get(4..)?.split_at_checked(20)?;
+            let is_ended = |at| {
+                strings
+                    .get(field(at, 0, 4) as usize..)
+                    .is_some_and(|it| it.contains(&0))
+            };
+            offsets.chunks_exact(4).all(is_ended).then_some(())?;
+        }
+        let end = value_at as usize + value.len().next_multiple_of(4);
+        rest = rest.get(end..).unwrap_or_default();
+    }
+    Some(())
+}

@@ -1,0 +1,43 @@
+//! Checks every offset in a fatbin's headers, and each cubin in it that is not compressed.
+
+use super::{cubin, elf, field, part};
+use crate::{Error, Result};
+
+pub(super) const MAGIC: &[u8] = &0xba55_ed50_u32.to_le_bytes();
+
+const HEADER_BYTES: u64 = 16;
+const ENTRY_HEADER_BYTES: u64 = 64;
+
+pub(super) fn check(image: &[u8]) -> Result<()> {
+    const CUT: Error = damaged!("fatbin", "an entry ends outside the file");
+
+    let header = part(image, 0, HEADER_BYTES).ok_or(CUT)?;
+    let start = Some(field(header, 6, 2)).filter(|&size| size >= HEADER_BYTES);
+    let mut rest = part(image, start.ok_or(CUT)?, field(header, 8, 8)).ok_or(CUT)?;
+    while !rest.is_empty() {
+        let size = Some(field(rest, 4, 4)).filter(|&size| size >= ENTRY_HEADER_BYTES);
+        let header = part(rest, 0, size.ok_or(CUT)?).ok_or(CUT)?;
+        let code = part(rest, header.len() as u64, field(header, 8, 8)).ok_or(CUT)?;
+        check_header(header, code).ok_or(damaged!(
+            "fatbin",
+            "an entry's name, options or compressed code end outside it"
+        ))?;
+        if code.starts_with(elf::MAGIC) {
+            cubin::check(code)?;
+        }
+        rest = rest.get(header.len() + code.len()..).unwrap_or_default();
+    }
+    Ok(())
+}
+
+fn check_header(header: &[u8], code: &[u8]) -> Option<()> {
+    // A string is an offset from the header's start, and then a length.
+    let string = |at| {
+        let place = part(header, at, 8)?;
+        part(header, field(place, 0, 4), field(place, 4, 4))
+    };
+    let (compressed_size, options_at) = (field(header, 16, 4), field(header, 20, 4));
+    part(code, 0, compressed_size)?;
+    string(32)?;
+    (options_at == 0 || string(options_at).is_some()).then_some(())
+}

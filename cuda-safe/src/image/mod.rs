@@ -1,0 +1,74 @@
+//! Reading cubins and fatbins, for the loader's check and for the linker.
+//!
+//! The driver takes an image without a length, and follows the indices and offsets in it without
+//! checking them. [`check`] follows them first.
+
+// The loader and the linker each use a part.
+#![cfg_attr(not(all(feature = "driver", feature = "nvjitlink")), allow(dead_code))]
+
+/// The error for a binary of this kind with this fault.
+macro_rules! damaged {
+    ($kind:literal, $fault:literal) => {
+        crate::Error::refused(
+            crate::Kind::InvalidArgument,
+            &concat!("the ", $kind, " is truncated or damaged: ", $fault),
+        )
+    };
+}
+
+mod cubin;
+mod elf;
+mod fatbin;
+#[cfg(test)]
+mod tests;
+
+use self::elf::Elf;
+#[cfg(feature = "nvjitlink")]
+pub(crate) use self::elf::{HEADER_BYTES, architecture};
+use crate::Result;
+
+/// Functions that the driver supplies when it loads a module, and the start of its other names.
+const FROM_THE_DRIVER: [&[u8]; 4] = [b"vprintf", b"malloc", b"free", b"__assertfail"];
+const SYSTEM_CALL: &[u8] = b"__cuda_syscall";
+
+/// Checks a cubin or a fatbin, or returns `None` for an image that starts as neither.
+pub(crate) fn check(image: &[u8]) -> Option<Result<()>> {
+    // An image may be cut off even within its magic number.
+    let begins = |magic: &[u8]| !image.is_empty() && image.iter().zip(magic).all(|(a, b)| a == b);
+    if begins(elf::MAGIC) {
+        Some(cubin::check(image))
+    } else {
+        begins(fatbin::MAGIC).then(|| fatbin::check(image))
+    }
+}
+
+/// The names that a cubin defines and no other in a link may. Templates and inline functions are
+/// weak, and so not among them.
+pub(crate) fn defined_symbols(cubin: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let symbols = Elf::new(cubin).into_iter().flat_map(Elf::globals);
+    symbols.filter_map(|(name, symbol)| symbol.is_defined().then_some(name))
+}
+
+/// The first name that only a link can resolve, if the image is a relocatable cubin that has one.
+///
+/// The driver refuses such a cubin as "not found", even if no kernel uses the name. Dynamic shared
+/// memory is among them.
+pub(crate) fn first_undefined_symbol(image: &[u8]) -> Option<&[u8]> {
+    let elf = Elf::new(image).filter(|elf| elf.is_relocatable)?;
+    let mut undefined = elf
+        .globals()
+        .filter(|(_, symbol)| symbol.section == elf::SHN_UNDEF);
+    let is_supplied =
+        |name: &[u8]| FROM_THE_DRIVER.contains(&name) || name.starts_with(SYSTEM_CALL);
+    undefined.find_map(|(name, _)| (!is_supplied(name)).then_some(name))
+}
+
+fn part(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
+    bytes.get(offset.try_into().ok()?..offset.checked_add(size)?.try_into().ok()?)
+}
+
+/// A little-endian integer of `size` bytes, in a record that is known to be long enough.
+fn field(record: &[u8], offset: usize, size: usize) -> u64 {
+    let digits = record.get(offset..offset + size).unwrap_or_default().iter();
+    digits.rfold(0, |value, &byte| value << 8 | u64::from(byte))
+}
