@@ -6,89 +6,68 @@ use cuda_safe::compile::{Compiler, Source, Target};
 use cuda_tests::compiling::{HOPPER, Outcome};
 use fastrand::Rng;
 
-const EDITS: u64 = 40;
-
+/// Ways to include `inner.h`, where `ROOT` stands for the current folder.
+const SPELLINGS: [&str; 14] = [
+    "#include <inner.h>",
+    "#include \"inner.h\"",
+    "#define MARK 1\n#include <inner.h>",
+    "#include <ROOT/aside/inner.h>",
+    "#include \"ROOT/second/inner.h\"",
+    "#include <../aside/inner.h>",
+    "#include \"../second/inner.h\"",
+    "#include \"aside/inner.h\"",
+    "#define H <../aside/inner.h>\n#include H",
+    "#/**/ inc\\\nlude \"../aside/inner.h\"",
+    "%:include <../aside/inner.h>",
+    "#if __has_include(<sub/inner.h>)\n#include <sub/inner.h>\n#endif",
+    "#if __has_include(\"../sources/inner.h\")\n#include <inner.h>\n#endif",
+    "#if __LINE__ < 3\n#include <inner.h>\n#endif",
+];
 /// Where a header may be: on an include path, under one, beside a source, or elsewhere.
-const FOLDERS: [&str; 6] = ["first", "second", "second/sub", ".", "sources", "aside"];
+const FOLDERS: [&str; 6] = ["second", "aside", "first", "second/sub", ".", "sources"];
 const NAMES: [&str; 4] = ["k.cu", "other.cu", "sources/k.cu", "second/k.cu"];
+/// `late.h` comes after all that can be precompiled.
+const KERNEL: &str = "__device__ int external = 1;\n#include \"late.h\"\n\
+                      #ifndef inner\n#define inner 0\n#endif\n\
+                      __global__ void k(int* p) { p[0] = inner; p[1] = late; p[2] = __LINE__; }\n";
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 
-/// Some way to include `name`, which may find nothing. Half are the usual ones.
-fn directive(random: &mut Rng, name: &str) -> String {
-    let root = env::current_dir().unwrap();
-    let root = root.display();
-    match random.usize(..20) {
-        0 => format!("#include <{root}/aside/{name}>"),
-        1 => format!("#include \"{root}/second/{name}\""),
-        2 => format!("#include <../aside/{name}>"),
-        3 => format!("#include \"../second/{name}\""),
-        4 => format!("#undef H\n#define H <../aside/{name}>\n#include H"),
-        5 => format!("#/**/ inc\\\nlude \"../aside/{name}\""),
-        6 => format!("%:include <../aside/{name}>"),
-        7 => format!("#if __has_include(<sub/{name}>)\n#include <sub/{name}>\n#endif"),
-        8 => format!("#if __has_include(\"{name}\") && __LINE__ < 3\n#include <{name}>\n#endif"),
-        9 => format!("#define MARK 1\n#include <{name}>"),
-        10..15 => format!("#include \"{name}\""),
-        _ => format!("#include <{name}>"),
-    }
-}
-
-/// `outer.h` includes `inner.h`. Each leaves its value and its path in the kernel, and may warn.
-fn header(random: &mut Rng, name: &str) -> String {
-    let (stem, value) = (name.trim_end_matches(".h"), random.u16(..));
-    let mut text = format!(
-        "#undef {stem}\n#define {stem} {stem}_{value}()\n\
+/// A header that leaves a new value and its own path in the kernel, and now and then warns.
+fn header(random: &mut Rng, stem: &str) -> String {
+    let value = random.u16(10_000..);
+    let warning = if random.u8(..12) == 0 {
+        "#warning edited"
+    } else {
+        ""
+    };
+    format!(
+        "#pragma once\n#undef {stem}\n#define {stem} {stem}_{value}()\n{warning}\n\
          static __device__ int {stem}_{value}() {{ return {value} + sizeof(__FILE__); }}\n"
-    );
-    if name == "outer.h" {
-        text += &directive(random, "inner.h");
-    }
-    text + pick(
-        random,
-        &["\n", "\n", "\n", "\n", "\n", "\r\n", "\n#warning edited\n"],
     )
 }
 
-fn write(random: &mut Rng, folder: &str, name: &str) -> Outcome {
-    let path = Path::new(folder).join(name);
-    fs::write(&path, header(random, name))?;
+/// Neither the size nor the time gives the edit away.
+fn write(random: &mut Rng, folder: &str, stem: &str) -> Outcome {
+    let path = Path::new(folder).join(stem).with_extension("h");
+    fs::write(&path, header(random, stem))?;
     let file = fs::File::options().write(true).open(path)?;
     Ok(file.set_modified(std::time::UNIX_EPOCH)?)
 }
 
 #[derive(Debug, Default)]
-struct Settings {
+struct Project {
     start: String,
     option: usize,
-    in_memory: Option<(&'static str, String)>,
+    in_memory: Vec<(&'static str, String)>,
+    reused: usize,
 }
 
-impl Settings {
-    fn edit(&mut self, random: &mut Rng) -> Outcome {
-        let name = pick(random, &["outer.h", "inner.h"]);
-        // These two always have both headers, so that most compiles succeed.
-        let always = pick(random, &["second", "aside"]);
-        let anywhere = pick(random, &FOLDERS);
-        match random.usize(..10) {
-            0..4 => write(random, always, name)?,
-            4 => write(random, anywhere, name)?,
-            5 => {
-                for folder in ["first", "second/sub", ".", "sources"] {
-                    _ = fs::remove_file(Path::new(folder).join(name));
-                }
-            }
-            6 => self.in_memory = random.bool().then(|| (name, header(random, name))),
-            7 => self.option = random.usize(..6),
-            _ => self.start = directive(random, "outer.h"),
-        }
-        Ok(())
-    }
-
+impl Project {
     fn compiler(&self) -> Compiler {
-        let target = if self.option == 1 {
+        let target = if self.option == 0 {
             Target::cubin
         } else {
             Target::ptx
@@ -97,76 +76,110 @@ impl Settings {
             .include_path("first")
             .option("-Isecond");
         let compiler = match self.option {
-            2 => compiler.line_info(),
-            3 => compiler.debug(),
-            4 => compiler.pre_include("inner.h"),
-            5 => compiler.option("--no-source-include"),
+            1 => compiler.line_info(),
+            2 => compiler.debug(),
+            3 => compiler.pre_include("inner.h"),
+            4 => compiler.option("--no-source-include"),
             _ => compiler,
         };
-        match &self.in_memory {
-            Some((name, text)) => compiler.header(name, text),
-            None => compiler,
+        let headers = self.in_memory.iter();
+        headers.fold(compiler, |compiler, (name, text)| {
+            compiler.header(name, text)
+        })
+    }
+
+    /// Compiles in this mode and plainly, with a gap before the source and a warning after it or not.
+    fn compare(&mut self, random: &mut Rng, name: &str, mode: impl Fn(Compiler) -> Compiler) {
+        let gap = pick(random, &["", "", "", "// a comment\n\n"]);
+        let end = pick(random, &["", "#define MARK 2"]);
+        let text = format!("{gap}{}\n{KERNEL}{end}", self.start);
+        let compile = |compiler: Compiler| compiler.compile(Source::new(&text).name(name));
+        let context = format!("{name}: {self:?}\n{text}");
+        match (
+            compile(self.compiler().without_pch()),
+            compile(mode(self.compiler())),
+        ) {
+            (Ok(plain), Ok(fast)) => {
+                self.reused += usize::from(fast.used_pch());
+                assert_eq!(fast.ptx(), plain.ptx(), "{context}");
+                assert!(fast.as_bytes() == plain.as_bytes(), "{context}");
+                let log = fast.log().split("note: the precompiled header").next();
+                assert_eq!(log.map(str::trim_end), Some(plain.log()), "{context}");
+            }
+            (plain, fast) => assert_eq!(format!("{fast:?}"), format!("{plain:?}"), "{context}"),
         }
+    }
+
+    /// Precompiles whatever can be, and then compares after each of a few edits.
+    fn exercise(&mut self, random: &mut Rng, file: &Path) -> Outcome {
+        let (is_named, name) = (random.u8(..4) == 0, pick(random, &NAMES));
+        let mode = |compiler: Compiler| {
+            if is_named {
+                compiler.use_pch(file)
+            } else {
+                compiler
+            }
+        };
+        let first = if is_named {
+            self.compiler().create_pch(file)
+        } else {
+            self.compiler()
+        };
+        // A failure is as good a start as any, and the next compile compares it.
+        _ = first.compile(Source::new(&format!("{}\n", self.start)).name(name));
+        self.compare(random, name, mode);
+
+        // These edits are outside the include paths, and so leave the most to be reused.
+        write(random, "aside", "inner")?;
+        let beside_a_source = pick(random, &[".", "sources"]);
+        write(random, beside_a_source, "late")?;
+        if let [_, (_, text)] = &mut self.in_memory[..] {
+            *text = header(random, "inner");
+        }
+        let other_name = pick(random, &NAMES);
+        self.compare(random, other_name, mode);
+
+        let (folder, stem) = (pick(random, &FOLDERS), "inner");
+        match random.u8(..5) {
+            0 => self.option = random.usize(..10),
+            1 => write(random, "second", stem)?,
+            _ => write(random, folder, stem)?,
+        }
+        self.compare(random, name, mode);
+        Ok(())
     }
 }
 
 fn seeded_edits_give_what_a_plain_compile_gives() -> Outcome {
-    let root = tempfile::tempdir()?;
-    let file = root.path().join("named.pch");
-    env::set_current_dir(&root)?;
     let seed = env::var("CUDA_TESTS_SEED").map_or(Ok(14), |seed| seed.parse())?;
-    let random = &mut Rng::with_seed(seed);
-    FOLDERS.iter().try_for_each(fs::create_dir_all)?;
-    for folder in ["second", "aside"] {
-        fs::write(
-            Path::new(folder).join("outer.h"),
-            "#include <inner.h>\n#define outer 1\n",
-        )?;
-        write(random, folder, "inner.h")?;
-    }
-    let mut settings = Settings {
-        start: "#include <outer.h>".into(),
-        ..Settings::default()
-    };
-    let mut reused = 0;
-    for edit in 0..EDITS {
-        // The first meets what the edit left behind, and the second can precompile the new state.
-        for turn in 0..2 {
-            let text = format!(
-                "{}{}\n#ifndef inner\n#define inner 0\n#endif\n#ifndef outer\n#define outer 0\n#endif\n\
-                 __device__ int external = 1;\n{}\
-                 __global__ void k(int* p) {{ p[0] = outer; p[1] = inner; p[2] = __LINE__; }}",
-                pick(random, &["", "", "", "// a comment\n\n"]),
-                settings.start,
-                pick(random, &["", "", "#define MARK 2\n"]),
-            );
-            let name = pick(random, &NAMES);
-            let compile = |compiler: Compiler| compiler.compile(Source::new(&text).name(name));
-            let plain = compile(settings.compiler().without_pch());
-            let fast = compile(match (edit % 8, turn) {
-                (0, 1) => settings.compiler().create_pch(&file),
-                (1, _) => settings.compiler().use_pch(&file),
-                _ => settings.compiler(),
-            });
-            let context = format!("edit {edit}, {name}: {settings:?}\n{text}");
-            match (plain, fast) {
-                (Ok(plain), Ok(fast)) => {
-                    reused += u64::from(fast.used_pch());
-                    assert_eq!(fast.ptx(), plain.ptx(), "{context}");
-                    assert!(fast.as_bytes() == plain.as_bytes(), "{context}");
-                    let log = fast.log().split("note: the precompiled header").next();
-                    assert_eq!(log.map(str::trim_end), Some(plain.log()), "{context}");
-                }
-                (plain, fast) => assert_eq!(format!("{fast:?}"), format!("{plain:?}"), "{context}"),
-            }
+    let (random, mut reused) = (&mut Rng::with_seed(seed), 0);
+    // The directive is in the source, in a header on disk, or in one in memory.
+    for (spelling, place) in SPELLINGS.iter().flat_map(|it| [(it, 0), (it, 1), (it, 2)]) {
+        let root = tempfile::tempdir()?;
+        env::set_current_dir(&root)?;
+        FOLDERS.iter().try_for_each(fs::create_dir_all)?;
+        for (folder, stem) in [("second", "inner"), ("aside", "inner"), ("second", "late")] {
+            write(random, folder, stem)?;
         }
-        settings.edit(random)?;
+        let directive = spelling.replace("ROOT", root.path().to_str().unwrap());
+        let mut project = Project {
+            start: "#include <outer.h>".into(),
+            option: random.usize(..10),
+            ..Project::default()
+        };
+        match place {
+            0 => project.start = directive,
+            1 => fs::write("second/outer.h", directive)?,
+            _ => project.in_memory.push(("outer.h", directive)),
+        }
+        if place == 2 && random.bool() {
+            project.in_memory.push(("inner.h", header(random, "inner")));
+        }
+        project.exercise(random, &root.path().join("named.pch"))?;
+        reused += project.reused;
     }
     println!("{reused} compiles started from a precompiled header");
-    assert!(
-        reused >= EDITS / 8,
-        "only {reused} compiles reused anything"
-    );
+    assert!(reused >= SPELLINGS.len(), "too little was reused");
     Ok(())
 }
 
