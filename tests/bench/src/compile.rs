@@ -18,7 +18,7 @@ const KERNELS: usize = 32;
 const ROUNDS: usize = 3;
 
 /// `salt` is new in each round and for each side, which defeats every cache of earlier work: the
-/// precompiled header, and the results that NVRTC keeps on disk when there is a driver.
+/// precompiled header, and the results that NVRTC keeps on disk for cudarc when there is a driver.
 fn source(salt: u128, kernel: usize) -> String {
     format!(
         "#define SALT {salt}
