@@ -6,7 +6,8 @@
 
 use crate::{Error, Kind, Result, spawn};
 
-/// Enough for about 100,000 nested calls. Only the pages that a run touches take memory.
+/// A nested call takes a few KiB, so patience runs out long before this does. Only the pages that a
+/// run touches take memory.
 const LARGEST_STACK: usize = 1 << 30;
 /// What a main thread starts with on Linux.
 const SMALLEST_STACK: usize = 8 << 20;

@@ -4,7 +4,7 @@
 //! and any other is held only to the rules of ELF. Machine code and debug information go unread.
 
 use super::{
-    elf::{Elf, SHN_ABS, SHN_COMMON, SHN_XINDEX, SHT_SYMTAB, SYMBOL_BYTES, Section},
+    elf::{Elf, SHN_ABS, SHN_COMMON, SHN_UNDEF, SHN_XINDEX, SHT_SYMTAB, SYMBOL_BYTES, Section},
     field, part,
 };
 use crate::{Error, Result};
@@ -14,6 +14,8 @@ const SHT_NOTE: u64 = 7;
 const SHT_REL: u64 = 9;
 const SHT_SYMTAB_SHNDX: u64 = 18;
 const SHF_EXECINSTR: u64 = 4;
+const STB_WEAK: u64 = 2;
+const STT_FUNC: u64 = 2;
 
 const ATTRIBUTES: u64 = 0x7000_0000;
 const CALL_GRAPH: u64 = 0x7000_0001;
@@ -46,6 +48,11 @@ pub(super) fn check(image: &[u8]) -> Result<()> {
             && elf.sections().all(|section| section.bytes.is_some()),
         damaged!("cubin", "a section or a segment ends outside the file"),
     )?;
+    // No compiler is known to set it, and on ordinary machine code it crashes the driver.
+    require(
+        !elf.has_first_flag || elf.sections().any(|section| section.kind == MERCURY_CODE),
+        damaged!("cubin", "its flags do not suit its code"),
+    )?;
     require(
         elf.sections().skip(1).all(|section| section.kind != 0),
         damaged!("cubin", "a section has no type"),
@@ -71,7 +78,7 @@ fn check_section(elf: Elf<'_>, section: Section<'_>) -> Result<()> {
     if matches!(section.kind, SHT_SYMTAB | MERCURY_SYMTAB) {
         return check_symbols(elf, section);
     }
-    if section.kind == MERCURY_CODE || section.flags & SHF_EXECINSTR != 0 {
+    if is_code(section) {
         // The info is the function's symbol. Before `sm_90` its top byte counts the registers.
         return require(section.info & 0xff_ffff < symbol_count()?, INFO);
     }
@@ -101,6 +108,10 @@ fn check_section(elf: Elf<'_>, section: Section<'_>) -> Result<()> {
     }
 }
 
+fn is_code(section: Section<'_>) -> bool {
+    section.kind == MERCURY_CODE || section.flags & SHF_EXECINSTR != 0
+}
+
 /// The entries of a section that must consist of entries of `size` bytes.
 fn table(section: Section<'_>, size: u64) -> Result<impl Iterator<Item = &[u8]>> {
     require(
@@ -121,13 +132,21 @@ fn check_symbols(elf: Elf<'_>, symbols: Section<'_>) -> Result<()> {
             elf.string(symbols.link, symbol.name).is_some(),
             damaged!("cubin", "a symbol's name is not in the table of names"),
         )?;
+        require(
+            symbol.binding <= STB_WEAK,
+            damaged!("cubin", "a symbol is not local, global or weak"),
+        )?;
         match symbol.section {
-            SHN_ABS | SHN_COMMON => continue,
+            SHN_UNDEF | SHN_ABS | SHN_COMMON => continue,
             SHN_XINDEX if has_long_indices => continue,
             _ => {}
         }
         let section = elf.section(symbol.section);
         let section = section.ok_or(damaged!("cubin", "a symbol's section is not there"))?;
+        require(
+            symbol.kind != STT_FUNC || is_code(section),
+            damaged!("cubin", "a function's section is not code"),
+        )?;
         // Memory without bytes in the file may not be laid out yet, and Mercury code is packed.
         let bytes = section.bytes.unwrap_or_default();
         let is_laid_out = symbols.kind == SHT_SYMTAB && section.is_in_file();

@@ -29,6 +29,8 @@ pub(super) struct Elf<'a> {
     /// The index of the section with the sections' names.
     pub(super) names: u64,
     pub(super) is_relocatable: bool,
+    /// The lowest of the header's flags, which is part of the architecture before ABI 8.
+    pub(super) has_first_flag: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +50,8 @@ pub(super) struct Section<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Symbol {
     pub(super) name: u64,
-    binding: u64,
+    pub(super) binding: u64,
+    pub(super) kind: u64,
     other: u64,
     pub(super) section: u64,
     pub(super) value: u64,
@@ -102,6 +105,7 @@ impl<'a> Elf<'a> {
                 index => index,
             },
             is_relocatable: field(header, 16, 2) == ET_REL,
+            has_first_flag: field(header, 8, 1) >= 8 && field(header, 48, 1) & 1 != 0,
         })
     }
 
@@ -173,6 +177,7 @@ impl<'a> Section<'a> {
         self.entries(SYMBOL_BYTES).map(|entry| Symbol {
             name: field(entry, 0, 4),
             binding: field(entry, 4, 1) >> 4,
+            kind: field(entry, 4, 1) & 0xf,
             other: field(entry, 5, 1),
             section: field(entry, 6, 2),
             value: field(entry, 8, 8),

@@ -51,8 +51,9 @@ pub(crate) fn defined_symbols(cubin: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// The first name that only a link can resolve, if the image is a relocatable cubin that has one.
 ///
-/// The driver refuses such a cubin as "not found", even if no kernel uses the name. Dynamic shared
-/// memory is among them.
+/// The driver then answers "not found": for the whole module if it loads eagerly, and otherwise for
+/// each kernel that uses such a name, while the others work. Dynamic shared memory is among them.
+#[allow(dead_code, reason = "it is for the error of a module that failed so")]
 pub(crate) fn first_undefined_symbol(image: &[u8]) -> Option<&[u8]> {
     let elf = Elf::new(image).filter(|elf| elf.is_relocatable)?;
     let mut undefined = elf

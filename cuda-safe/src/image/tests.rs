@@ -36,7 +36,7 @@ fn cubin() -> Vec<u8> {
         (32, 8, SEGMENT as u64),
         (40, 8, SECTIONS as u64),
     ];
-    fields.extend([(52, 2, 64), (54, 2, 56), (56, 2, 1)]);
+    fields.extend([(8, 1, 8), (52, 2, 64), (54, 2, 56), (56, 2, 1)]);
     fields.extend([(58, 2, 64), (60, 2, 6), (62, 2, 1)]);
     let sections = [
         [3, 0, STRINGS, 10, 0, 0, 0],
@@ -117,6 +117,9 @@ fn the_first_value_out_of_range_is_refused_in_every_field() {
         ((SYMBOLS + 30, 2, 6), "symbol's section"),
         ((SYMBOLS + 30, 2, 0xffff), "symbol's section"),
         ((SYMBOLS + 32, 8, 1), "symbol ends"),
+        ((SYMBOLS + 52, 1, 0x32), "local, global or weak"),
+        ((SYMBOLS + 54, 2, 1), "not code"),
+        ((48, 1, 1), "flags"),
         ((RELOCATION, 8, 16), "relocation"),
         ((RELOCATION + 12, 4, 3), "symbol that is not there"),
         ((ATTRIBUTE + 2, 2, 9), "attribute ends"),
@@ -140,6 +143,8 @@ fn the_first_value_out_of_range_is_refused_in_every_field() {
     {
         assert_damaged(&with(fatbin(&cubin()), &[field]), "the fatbin");
     }
+    let ptx_without_options = [(16, 4, 0x0101_0001), (36, 4, 0)];
+    assert_damaged(&with(fatbin(&cubin()), &ptx_without_options), "options");
 }
 
 #[test]

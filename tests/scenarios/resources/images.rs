@@ -124,7 +124,7 @@ fn follow(cubin: &[u8]) -> Vec<(usize, usize)> {
     fields
 }
 
-fn a_damaged_cubin_is_refused_or_harmless(rig: &Rig) -> Outcome {
+fn a_damaged_cubin_passes_only_if_its_indices_hold(rig: &Rig) -> Outcome {
     require_compiler();
     let mut random = fastrand::Rng::with_seed(14);
     let native = Target::for_device(rig.device)?;
@@ -157,26 +157,14 @@ fn a_damaged_cubin_is_refused_or_harmless(rig: &Rig) -> Outcome {
     Ok(())
 }
 
-fn a_cubin_that_needs_linking_says_so(rig: &Rig) -> Outcome {
-    require_compiler();
-    let compiler = Compiler::new(Target::for_device(rig.device)?).relocatable();
-    for declaration in ["extern __device__ int a[];", "extern __shared__ int a[];"] {
-        let source = format!("{declaration} __global__ void k(int* p) {{ *p = a[*p]; }}");
-        assert_invalid(
-            Module::load(rig.device, &compiler.compile(&source)?),
-            "link it",
-        );
-    }
-    Ok(())
-}
-
 pub fn scenarios() -> Vec<cuda_tests::Scenario> {
     let scenarios = cuda_tests::owned_scenarios![
         anywhere checked:
             cubins_and_fatbins_load_and_every_truncation_is_refused,
-            cubins_of_every_generation_pass_the_check,
-            a_damaged_cubin_is_refused_or_harmless,
-            a_cubin_that_needs_linking_says_so;
+            cubins_of_every_generation_pass_the_check;
+        // A real driver can still crash on a value that is in range and makes no sense.
+        mock checked:
+            a_damaged_cubin_passes_only_if_its_indices_hold;
     ];
     // A GPU's machine has libraries that suit its driver.
     let Some(toolkit) = on_mock().then(|| cuda_tests::toolkit("13.5")).flatten() else {

@@ -15,12 +15,6 @@ pub(super) fn prepare(image: &[u8]) -> Result<Vec<u64>> {
         Some(checked) => checked.map(|()| image)?,
         None => text_of(image)?,
     };
-    if crate::image::first_undefined_symbol(image).is_some() {
-        return Err(invalid(
-            &"the cubin is relocatable code with undefined symbols: link it first, with \
-              compile::Linker, which names them",
-        ));
-    }
     let mut words = fallible::filled(0_u64, image.len() / 8 + 1)?;
     let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
     bytes
