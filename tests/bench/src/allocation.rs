@@ -10,23 +10,15 @@ use crate::{
 };
 
 pub fn run() -> Outcome {
-    let rig = Rig::new()?.without_inputs();
-    for bytes in [4, 4 << 10, 1_000_003, 16 << 20, 20_000_003, 4 << 30] {
-        device(&rig, "", 1000, &[bytes], false)?;
+    let rig = Rig::new()?;
+    for bytes in [4, 4 << 10, 1_000_003, 20_000_003, 300_000_007, 1 << 30] {
+        device(&rig, 1000, &[bytes], false)?;
     }
     let odd_sizes = Vec::from_iter((1..1000).map(|step| step * 997));
-    device(&rig, "", 999, &odd_sizes, false)?;
-    for bytes in [4, 16 << 20, 100_000_007, 4 << 30] {
-        let repeats = if bytes < 1 << 26 { 20 } else { 1 };
-        device(&rig, "", repeats, &[bytes], true)?;
+    device(&rig, 999, &odd_sizes, false)?;
+    for bytes in [4, 16 << 20, 1 << 30] {
+        device(&rig, 20, &[bytes], true)?;
     }
-    // The odd part leaves each pool with a partly used chunk, which it cannot give back.
-    let in_use = rig.ours.stream.zeros::<u8>((1 << 30) + 1)?;
-    let theirs_in_use = rig.peers[0].stream.alloc_zeros::<u8>((1 << 30) + 1)?;
-    for bytes in [16 << 20, 100_000_007] {
-        device(&rig, ", with 1 GiB in use", 20, &[bytes], true)?;
-    }
-    drop((in_use, theirs_in_use));
     zeros(&rig)?;
     [4, 1 << 20, 30_000_001, 256 << 20]
         .into_iter()
@@ -34,7 +26,7 @@ pub fn run() -> Outcome {
 }
 
 /// Each side goes round `sizes`.
-fn device(rig: &Rig, note: &str, repeats: u32, sizes: &[usize], wait: bool) -> Outcome {
+fn device(rig: &Rig, repeats: u32, sizes: &[usize], wait: bool) -> Outcome {
     let what = match sizes {
         [bytes] => size(*bytes),
         _ => format!("{} odd sizes in turn", sizes.len()),
@@ -46,7 +38,7 @@ fn device(rig: &Rig, note: &str, repeats: u32, sizes: &[usize], wait: bool) -> O
     let then = if wait { ", wait" } else { "" };
     let (stream, raw) = (&rig.ours.stream, rig.ours.stream.as_raw());
     let (mut ours, mut bare) = (series(), series());
-    let row = (rig.row(format!("allocate {what}, drop{then}{note}"), repeats))
+    let row = (rig.row(format!("allocate {what}, drop{then}"), repeats))
         .side(OURS, || {
             // SAFETY: it is never read.
             drop(black_box(unsafe { stream.uninitialized::<u8>(ours()) }?));

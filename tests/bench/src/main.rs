@@ -10,6 +10,7 @@ mod measure;
 mod rig;
 mod startup;
 mod threads;
+mod traces;
 
 use std::process::ExitCode;
 
@@ -22,6 +23,7 @@ const SUITES: &[Suite] = &[
     ("startup", startup::run),
     ("launches", launches::run),
     ("allocation", allocation::run),
+    ("traces", traces::run),
     ("small", copies::run_small),
     ("large", copies::run_large),
     ("largest", copies::run_largest),

@@ -3,7 +3,7 @@
 use std::{ffi::c_void, ptr, sync::Arc};
 
 use cuda_safe::{
-    Device, DeviceBuffer, Function, LaunchConfig, Module, Stream, owned::DeviceGuard,
+    Device, DeviceBuffer, Function, LaunchConfig, Module, Ownership, Stream, owned::{DeviceGuard, Pool},
     sys::driver as sys,
 };
 use cudarc::{
@@ -172,17 +172,21 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Outcome<Self> {
+        let device = Device::new(0)?;
+        let _current = device.make_current()?;
+        // cudarc's large users have the driver's pool keep everything, and the bare calls share it.
+        // SAFETY: a device's default pool lives as long as the process.
+        let pool = unsafe {
+            let raw = cuda_safe::driver::device_get_default_mem_pool(device.ordinal())?;
+            Pool::from_raw(device, raw, Ownership::Borrowed)
+        }?;
+        pool.trim(0)?;
+        pool.set_keep_bytes(usize::MAX)?;
         Ok(Self {
-            _current: Device::new(0)?.make_current()?,
+            _current,
             ours: Ours::new()?,
             peers: [Peer::new(true)?, Peer::new(false)?],
         })
-    }
-
-    /// Leaves nothing allocated from the driver's default pool, after which cudarc cannot launch.
-    pub fn without_inputs(mut self) -> Self {
-        self.peers.iter_mut().for_each(|peer| peer.inputs.clear());
-        self
     }
 
     /// A row whose turns each start on an idle device.
