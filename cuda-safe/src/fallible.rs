@@ -25,6 +25,7 @@ pub(crate) fn reserved(result: core::result::Result<(), TryReserveError>) -> Res
 }
 
 /// `Box::new`. On failure the value is dropped.
+#[inline]
 pub(crate) fn boxed<T>(value: T) -> Result<Box<T>> {
     let layout = Layout::new::<T>();
     if layout.size() == 0 {
@@ -117,6 +118,16 @@ impl<T> Shared<T> {
         Ok(Self(NonNull::from(counted), PhantomData))
     }
 
+    /// # Safety
+    ///
+    /// This must be the last owner, and must not be used again.
+    #[inline(never)]
+    unsafe fn free(&mut self) {
+        fence(Ordering::Acquire);
+        // SAFETY: the block came from a `Box` in `new`, and nobody else has it.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+
     /// Identifies the value among all that are alive.
     pub(crate) fn address(this: &Self) -> usize {
         this.0.as_ptr().addr()
@@ -160,12 +171,12 @@ impl<T> Clone for Shared<T> {
 }
 
 impl<T> Drop for Shared<T> {
+    #[inline]
     fn drop(&mut self) {
         // Nobody can clone from a sole owner that is being dropped, which saves it the atomic write.
         if Self::is_unique(self) || self.counted().owners.fetch_sub(1, Ordering::Release) == 1 {
-            fence(Ordering::Acquire);
-            // SAFETY: the block came from a `Box` in `new`, and this was its last owner.
-            drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+            // SAFETY: this was the last owner.
+            unsafe { self.free() };
         }
     }
 }

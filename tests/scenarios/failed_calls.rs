@@ -28,8 +28,10 @@ const RELEASES: &[&str] = &[
     "cuStreamDestroy",
 ];
 
-/// Calls that are tried again when memory is short.
+/// The steps of an allocation, which is tried again when memory is short.
 const ALLOCATIONS: &[&str] = &[
+    "cuCtxGetId",
+    "cuDeviceTotalMem",
     "cuGraphInstantiateWithFlags",
     "cuMemAddressReserve",
     "cuMemAlloc",
@@ -38,7 +40,10 @@ const ALLOCATIONS: &[&str] = &[
     "cuMemCreate",
     "cuMemHostAlloc",
     "cuMemHostRegister",
+    "cuMemMap",
+    "cuMemSetAccess",
     "cuModuleLoadDataEx",
+    "cuThreadExchangeStreamCaptureMode",
 ];
 
 /// Calls that the library sometimes makes only to find a short cut, and can do without.

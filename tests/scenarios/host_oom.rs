@@ -6,7 +6,7 @@ mod compile;
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicBool, AtomicIsize, Ordering},
 };
 
 use cuda_safe::{DefaultStream, Kind, Result, Stream};
@@ -37,6 +37,15 @@ thread_local! {
     static SHORTAGE: Cell<Option<Shortage>> = const { Cell::new(None) };
 }
 
+/// Allocations less frees on the helper threads, which release what the scenario dropped.
+static HELPERS_BALANCE: AtomicIsize = AtomicIsize::new(0);
+
+fn count_for_helpers(change: isize) {
+    if !IS_THE_SCENARIO.get() && !cuda_mock::inside_mock() {
+        HELPERS_BALANCE.fetch_add(change, Ordering::Relaxed);
+    }
+}
+
 struct FailingAllocator;
 
 #[global_allocator]
@@ -65,6 +74,7 @@ unsafe impl GlobalAlloc for FailingAllocator {
                 return std::ptr::null_mut();
             }
         }
+        count_for_helpers(1);
         // SAFETY: the contract is the same.
         unsafe { System.alloc(layout) }
     }
@@ -74,6 +84,7 @@ unsafe impl GlobalAlloc for FailingAllocator {
             shortage.balance -= 1;
             SHORTAGE.set(Some(shortage));
         }
+        count_for_helpers(-1);
         // SAFETY: the block came from the system allocator.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -110,6 +121,7 @@ fn assert_success_or_host_oom(result: Result<()>, shortage: &Shortage, case: &st
 
 fn sweep(rig: &Rig, stays_short: bool) {
     let mut failures = 0;
+    IS_THE_SCENARIO.set(true);
     for (name, operation) in OPERATIONS {
         // A failure there drops things during a capture, which compute-sanitizer then breaks.
         if name.starts_with("replay_") && std::env::var_os("CUDA_TESTS_WRAPPER").is_some() {
@@ -122,6 +134,7 @@ fn sweep(rig: &Rig, stays_short: bool) {
             // It is shown only if the process dies.
             eprintln!("{case}");
             let mut shortage = Shortage::at(nth, stays_short);
+            HELPERS_BALANCE.store(0, Ordering::Relaxed);
             let result = shortage.during(|| operation(rig));
             let struck = shortage.struck();
             assert_success_or_host_oom(result, &shortage, &case);
@@ -134,7 +147,11 @@ fn sweep(rig: &Rig, stays_short: bool) {
                 assert_eq!(cuda_mock::violations(), [], "{case}");
                 assert_eq!(leaks(), [], "{case}");
                 // Giving up a buffer gives up the box of its resource too.
-                assert!(shortage.balance <= 0, "{case}: host memory leaked");
+                let balance = shortage.balance + HELPERS_BALANCE.load(Ordering::Relaxed);
+                assert!(
+                    balance <= 0,
+                    "{case}: {balance} blocks of host memory leaked"
+                );
             }
             if !struck {
                 break;
@@ -196,7 +213,7 @@ fn dropping_work_in_flight_without_memory_waits_for_it(rig: &Rig) -> Outcome {
 
 fn a_default_stream_binds_to_the_context_current_at_that_moment(rig: &Rig) -> Outcome {
     let stream = rig.stream()?;
-    let mut buffer = stream.zeros::<u32>(4)?;
+    let mut buffer = stream.zeros_in::<u32>(4, cuda_safe::owned::Pool::new(rig.device, 0)?)?;
     for which in [DefaultStream::Legacy, DefaultStream::PerThread] {
         let before = buffer.deallocation_stream().clone();
         let unbound = buffer.set_deallocation_stream(which);
@@ -246,6 +263,7 @@ fn each_allocation_of_each_future_may_fail(rig: &Rig) -> Outcome {
         for stays_short in [false, true] {
             for nth in 1.. {
                 let mut shortage = Shortage::at(nth, stays_short);
+                HELPERS_BALANCE.store(0, Ordering::Relaxed);
                 let result = shortage.during(|| wait(rig, &task));
                 assert_success_or_host_oom(result, &shortage, &format!("{name}, {nth}"));
                 // An event can do without its sleeper, so that failure goes to the hook.

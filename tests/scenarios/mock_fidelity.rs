@@ -381,8 +381,8 @@ fn after_a_fault_and_a_reset() {
             cuThreadExchangeStreamCaptureMode(&mut { CU_STREAM_CAPTURE_MODE_GLOBAL }) => 0;
             cuCtxGetId(it.context, &mut 0) => 0;
             cuCtxRecordEvent(it.context, it.event) => 719;
-            cuMemCreate(&mut 0, 2 * MIB, &device_memory(), 0) => 719;
-            cuMemUnmap(base, 4 * MIB) => 719;
+            cuMemCreate(&mut 0, 2 * MIB, &device_memory(), 0) => 0;
+            cuMemUnmap(base, 4 * MIB) => 0;
             cuMemFree(it.memory) => 719;
             cuMemFreeAsync(it.pooled, it.stream) => 719;
             cuMemFreeHost(it.pinned) => 719;

@@ -127,7 +127,11 @@ fn a_free_that_fails_after_a_fault_goes_to_the_hook(rig: &Rig) -> Outcome {
     kernels.run(&stream, "die")?;
     assert!(stream.synchronize().is_err_and(|error| error.is_sticky()));
     drop(registered);
-    assert_eq!(reports::take_calls(), ["cuMemHostUnregister"]);
+    let mut reported = Vec::new();
+    cuda_tests::eventually("the free was tried", || {
+        reported.extend(reports::take_calls());
+        reported.contains(&"cuMemHostUnregister")
+    });
     Ok(())
 }
 
@@ -173,10 +177,9 @@ fn memory_dropped_during_a_copy_is_freed_after_it_without_blocking(rig: &Rig) ->
     assert!(!cuda_tests::on_mock() || is_registered());
     drop(busy);
     assert_eq!(stream.download(&buffer)?, [1, 1, 1, 1, 2, 2, 2, 2]);
-    assert!(
-        !cuda_tests::on_mock() || !is_registered(),
-        "the wait frees it"
-    );
+    cuda_tests::eventually("it was freed", || {
+        !cuda_tests::on_mock() || !is_registered()
+    });
     Ok(())
 }
 

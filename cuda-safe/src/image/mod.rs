@@ -53,7 +53,7 @@ pub(crate) fn defined_symbols(cubin: &[u8]) -> impl Iterator<Item = &[u8]> {
 ///
 /// The driver then answers "not found": for the whole module if it loads eagerly, and otherwise for
 /// each kernel that uses such a name, while the others work. Dynamic shared memory is among them.
-#[allow(dead_code, reason = "it is for the error of a module that failed so")]
+#[cfg(feature = "driver")]
 pub(crate) fn first_undefined_symbol(image: &[u8]) -> Option<&[u8]> {
     let elf = Elf::new(image).filter(|elf| elf.is_relocatable)?;
     let mut undefined = elf

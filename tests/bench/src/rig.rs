@@ -3,7 +3,8 @@
 use std::{ffi::c_void, ptr, sync::Arc};
 
 use cuda_safe::{
-    Device, DeviceBuffer, Function, LaunchConfig, Module, Ownership, Stream, owned::{DeviceGuard, Pool},
+    Device, DeviceBuffer, Function, LaunchConfig, Module, Ownership, Stream,
+    owned::{DeviceGuard, Pool},
     sys::driver as sys,
 };
 use cudarc::{

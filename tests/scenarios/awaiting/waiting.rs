@@ -236,16 +236,25 @@ fn only_the_latest_waker_is_needed_on_any_thread(rig: &Rig) -> Outcome {
 }
 
 fn a_waker_that_panics_harms_no_other_future(rig: &Rig) -> Outcome {
-    struct Hostile;
+    /// A future that wants to be polled again at once wakes it on the polling thread.
+    struct Hostile(thread::ThreadId);
     impl Wake for Hostile {
         fn wake(self: Arc<Self>) {
-            panic!("this waker panics on purpose");
+            assert_eq!(
+                thread::current().id(),
+                self.0,
+                "this waker panics on purpose"
+            );
         }
     }
-    let (stream, waker) = (rig.stream()?, Waker::from(Arc::new(Hostile)));
+    let (stream, waker) = (
+        rig.stream()?,
+        Waker::from(Arc::new(Hostile(thread::current().id()))),
+    );
     let gate = Gate::on(&stream)?;
     let mut futures = [(); SEVERAL].map(|()| stream.completion());
     for future in &mut futures {
+        assert!(Task::default().run_until_asleep(future).is_pending());
         let state = Pin::new(future).poll(&mut Context::from_waker(&waker));
         assert!(state.is_pending());
     }

@@ -50,7 +50,11 @@ fn sizes_that_overflow_or_do_not_fit_are_errors(rig: &Rig) -> Outcome {
         assert_invalid(stream.zeros::<u32>(length), "overflows");
         assert_invalid(HostBuffer::<u32>::pinned(rig.device, length), "overflows");
     }
-    assert_fails(stream.zeros::<u8>(4 << 40), Kind::OutOfMemory, "cuMemAlloc");
+    assert_fails(
+        stream.zeros::<u8>(4 << 40),
+        Kind::OutOfMemory,
+        "4398046511104 bytes",
+    );
     assert_fails(
         stream.zeros_in::<u8>(4 << 40, Direct),
         Kind::OutOfMemory,
@@ -315,6 +319,7 @@ fn dropped_memory_is_given_back_before_an_allocation_fails(rig: &Rig) -> Outcome
 fn devices_that_lack_pools_or_concurrent_managed_access_are_handled(rig: &Rig) -> Outcome {
     cuda_mock::set_attribute(0, sys::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 0);
     cuda_mock::set_attribute(0, sys::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 0);
+    rig.device.set_limits(cuda_safe::owned::Limits::NONE)?;
     let stream = rig.stream()?;
     let copy = rig.stream()?.upload(&stream.upload(&[7_u32])?)?;
     assert_eq!(stream.download(&copy)?, [7]);

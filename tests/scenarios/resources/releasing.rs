@@ -21,9 +21,12 @@ fn drop_in_flight<T>(rig: &Rig, make: impl Fn(&Stream) -> Result<T>) -> Outcome 
         stream.fill(&mut result, round)?;
         assert_eq!(*result.read()?, [round]);
     }
-    let mut live = leaks();
-    live.retain(|it| it.kind != cuda_mock::ResourceKind::Event);
-    assert!(live.len() < 10, "{} resources are alive", live.len());
+    cuda_tests::eventually("what was dropped has been released", || {
+        let live = leaks().into_iter();
+        live.filter(|it| it.kind != cuda_mock::ResourceKind::Event)
+            .count()
+            < 10
+    });
     Ok(())
 }
 
@@ -54,7 +57,7 @@ fn the_hook_may_wait_for_the_device_while_a_stream_is_dropped(rig: &Rig) -> Outc
     stream.submit(&[value.access()], |_| Ok(()))?;
     drop((value, busy));
     cuda_safe::set_error_hook(|_| _ = ANSWER.set(Device::new(0).and_then(Device::synchronize)));
-    let _failure = cuda_mock::fail_nth("cuStreamQuery", 1, INJECTED);
+    let _failure = cuda_mock::fail_nth("cuEventQuery", 1, INJECTED);
     drop(stream);
     assert_eq!(ANSWER.get(), Some(&Ok(())));
     assert_eq!(Arc::strong_count(&witness), 1);
@@ -92,7 +95,7 @@ fn another_devices_fault_does_not_free_what_is_still_in_use(rig: &Rig) -> Outcom
     let busy = Busy::on(&stream)?;
     stream.submit(&[value.access()], |_| Ok(()))?;
     cuda_mock::fault(1, sys::CUDA_ERROR_ILLEGAL_ADDRESS.0);
-    let failure = cuda_mock::fail_nth("cuStreamQuery", 1, sys::CUDA_ERROR_UNKNOWN.0);
+    let failure = cuda_mock::fail_nth("cuEventQuery", 1, sys::CUDA_ERROR_UNKNOWN.0);
     drop(value);
     assert!(failure.fired());
     assert_eq!(Arc::strong_count(&witness), 2);
@@ -123,8 +126,7 @@ fn a_stream_adopted_in_a_capture_has_no_real_work_only_until_that_ends(rig: &Rig
         stream.submit(&[value.access()], |_| Ok(()))
     };
     in_foreign_capture(&owner, || use_and_drop(&borrow()?))?;
-    owner.synchronize()?;
-    assert_eq!(Arc::strong_count(&witness), 1);
+    cuda_tests::eventually("it was released", || Arc::strong_count(&witness) == 1);
 
     let borrowed = in_foreign_capture(&owner, borrow)?;
     let busy = Busy::on(&borrowed)?;

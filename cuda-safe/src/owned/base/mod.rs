@@ -48,6 +48,15 @@ pub(crate) fn or_report<T>(result: Result<T>) -> Option<T> {
     result.map_err(report).ok()
 }
 
+/// [`or_report`] for a step that is tried again or can be left out, so that lacking host memory for
+/// it is no failure.
+pub(crate) fn optional<T>(result: Result<T>) -> Option<T> {
+    match result {
+        Err(error) if error.kind() == Kind::HostOutOfMemory => None,
+        _ => or_report(result),
+    }
+}
+
 /// Whether the call itself met a fault, which stops all work on its device. An error is also sticky
 /// when its code says nothing and some other device is dead, and that does not count here.
 pub(crate) fn has_stopped_device(error: Error) -> bool {

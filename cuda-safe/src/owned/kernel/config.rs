@@ -109,12 +109,13 @@ impl LaunchConfig {
             ),
             self.shared_memory as u64,
         ];
-        let mix = |hash: u64, word: &u64| {
-            (hash ^ word)
-                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                .rotate_left(29)
+        // Each word is mixed by itself, so that the processor can do them all at once.
+        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+        let mix = |(place, word): (u64, u64)| {
+            let product = u128::from(word ^ ODD.wrapping_mul(place)) * u128::from(ODD);
+            product as u64 ^ (product >> 64) as u64
         };
-        words.iter().fold(0, mix) | 1
+        (1..).zip(words).map(mix).fold(0, u64::wrapping_add) | 1
     }
 
     /// Calls `call` with the driver's form of this, which points into the stack.

@@ -20,7 +20,23 @@ const LOG_BYTES: usize = 16 << 10;
 /// It stays loaded while its functions, its globals, or work or graphs that use them, are alive.
 /// Unloading stalls the whole device, so it then waits until the device is idle.
 #[derive(Clone)]
-pub struct Module(Tracked<Dropped<Handle<sys::CUmod_st>>>);
+pub struct Module(Tracked<Dropped<Loaded>>);
+
+struct Loaded {
+    handle: Handle<sys::CUmod_st>,
+    /// The first name that the image uses and does not define. It is usually empty.
+    undefined: String,
+}
+
+/// Names the likely cause when the driver says "not found" about code that was never linked.
+fn blame_undefined(error: Error, undefined: &str) -> Error {
+    if undefined.is_empty() || error.code() != Some(sys::CUDA_ERROR_NOT_FOUND.0) {
+        return error;
+    }
+    error.detailed(format_args!(
+        "the image is relocatable and leaves {undefined} undefined, so it may have to be linked first"
+    ))
+}
 
 /// Why a module did not load, with what the driver's compiler had to say.
 #[derive(Clone, Debug)]
@@ -47,7 +63,9 @@ impl Module {
     }
 
     fn load_bytes(device: Device, image: &[u8]) -> core::result::Result<Self, LoadError> {
-        let image = image::prepare(image)?;
+        let (original, image) = (image, image::prepare(image)?);
+        let undefined = crate::image::first_undefined_symbol(original);
+        let undefined = fallible::lossy_string(undefined.unwrap_or_default())?;
         let mut log = fallible::filled(0_u8, LOG_BYTES)?;
         let options = [
             sys::CU_JIT_ERROR_LOG_BUFFER,
@@ -69,22 +87,24 @@ impl Module {
             )
         };
         match loaded {
-            Ok(handle) => Ok(Self::track(handle)?),
+            Ok(handle) => Ok(Self::track(handle, undefined)?),
             Err(error) => {
                 let text = log.split(|&byte| byte == 0).next().unwrap_or_default();
                 let log = fallible::lossy_string(text.trim_ascii())?;
+                let error = blame_undefined(error, &undefined);
                 Err(LoadError { error, log })
             }
         }
     }
 
-    fn track(handle: Handle<sys::CUmod_st>) -> Result<Self> {
-        let (device, handle) = (handle.device(), Dropped(handle, Cost::Stall));
-        Tracked::new(device, Place::Module, Uses::default(), handle).map(Self)
+    fn track(handle: Handle<sys::CUmod_st>, undefined: String) -> Result<Self> {
+        let device = handle.device();
+        let loaded = Dropped(Loaded { handle, undefined }, Cost::Stall);
+        Tracked::new(device, Place::Module, Uses::default(), loaded).map(Self)
     }
 
     fn handle(&self) -> &Handle<sys::CUmod_st> {
-        &self.0.value().0
+        &self.0.value().0.handle
     }
 
     /// What a launch declares.
@@ -100,7 +120,10 @@ impl Module {
     /// `raw` must be a module of the device's primary context that stays loaded while anything made
     /// from this is alive or running. If it is owned, nothing else may unload it.
     pub unsafe fn from_raw(device: Device, raw: CUmodule, ownership: Ownership) -> Result<Self> {
-        let module = Self::track(Handle::borrow(device, raw, driver::module_unload)?)?;
+        let module = Self::track(
+            Handle::borrow(device, raw, driver::module_unload)?,
+            String::new(),
+        )?;
         // SAFETY: the caller vouches for who owns it, and it is unloaded only after its work.
         unsafe { module.handle().set_ownership(ownership) };
         Ok(module)
@@ -161,7 +184,7 @@ impl Module {
         let name =
             CStr::from_bytes_with_nul(&name).map_err(|_| invalid(&"the name contains a NUL"))?;
         let _entered = self.device().enter_relaxed()?;
-        find(name)
+        find(name).map_err(|error| blame_undefined(error, &self.0.value().0.undefined))
     }
 }
 

@@ -6,7 +6,7 @@ use core::{alloc::Layout, mem};
 use super::allocator::{Allocator, Block};
 use super::{check_address, foreign_capture, pool::Exact, resource::MemoryResource};
 use crate::fallible::{self, Shared};
-use crate::owned::base::{invalid, is_forked, or_report, refuse_fork};
+use crate::owned::base::{invalid, is_forked, optional, or_report, refuse_fork};
 use crate::owned::order::{
     Access, Cost, Epoch, GraphLife, NEVER, Place, Queue, Release, Resource, Timeline, Tracked,
     Uses, housekeeping,
@@ -57,10 +57,18 @@ impl Allocation {
             }
             Ok(is_ordered)
         };
-        !home.context().was_reset() && or_report(follow_all()) == Some(true)
+        !home.context().was_reset() && optional(follow_all()) == Some(true)
     }
 
     /// Frees a resource's memory, whose uses have finished or are before the stream's end.
+    fn free_to_resource(&mut self) {
+        if let Origin::Resource(resource, address) = mem::replace(&mut self.origin, Origin::None) {
+            if !self.stream.timeline().context().was_reset() {
+                or_report(self.deallocate(&*resource, address));
+            }
+        }
+    }
+
     fn deallocate(&self, resource: &dyn MemoryResource, address: CUdeviceptr) -> Result<()> {
         let home = self.stream.timeline();
         // Without its device, a default stream's token would name some other stream.
@@ -105,7 +113,12 @@ impl Release for Allocation {
                 block.free_for(life, GraphLife::END)
             }
             (Origin::Resource(resource, _), _, None) => {
-                resource.is_stream_ordered() && self.follow(uses)
+                if resource.is_stream_ordered() && self.follow(uses) {
+                    // The record stays pending, so that a trim waits until the free has happened.
+                    self.free_to_resource();
+                    self.dropped_in = self.stream.timeline().latest();
+                }
+                false
             }
             // Borrowed memory goes back to its owner in the stream's order.
             (Origin::None, ..) => uses.is_left_to(home) || self.follow(uses),
@@ -129,10 +142,8 @@ impl Release for Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        if let Origin::Resource(resource, address) = &self.origin {
-            if !self.stream.timeline().context().was_reset() {
-                or_report(self.deallocate(&**resource, *address));
-            }
+        if matches!(self.origin, Origin::Resource(..)) {
+            self.free_to_resource();
         }
     }
 }
@@ -151,7 +162,7 @@ pub(super) struct DeviceMemory {
 impl DeviceMemory {
     /// A record that owns nothing yet. It is made first, so that nothing can fail once there is
     /// something to lose.
-    #[inline]
+    #[inline(always)]
     fn empty(stream: &Stream, layout: Layout) -> Result<Self> {
         let allocation = Allocation {
             origin: Origin::None,
@@ -175,7 +186,7 @@ impl DeviceMemory {
     }
 
     /// Takes over a block, and returns the last epoch in which `owner` may still be using that.
-    #[inline]
+    #[inline(always)]
     fn take_block(&mut self, owner: &Timeline, reuse: Reuse) -> Result<Epoch> {
         let (device, size) = (owner.device(), self.allocation().layout.size());
         let allocate = || Allocator::for_device(device).allocate(size, Some(owner));

@@ -7,7 +7,7 @@
 //!
 //! **Growth.** If no block fits, the allocator asks how far the streams have got, and only then gets
 //! more memory. Small and large blocks never share an arena, so a small buffer cannot keep a large
-//! page from going back. Having grown, it gives back what exceeds 1.25 times the recent peak.
+//! page from going back.
 //!
 //! **Shrinking.** Housekeeping gives back what exceeds both the limit and the recent peak. The peak is
 //! forgotten after [`PEAK_LIFE`]. Memory whose free stalls goes back only while the device is idle.
@@ -16,7 +16,7 @@
 
 use core::mem;
 
-use super::arena::{Arena, CLEAN, Tag, Taken};
+use super::arena::{Arena, CLEAN, Freed, Tag, Taken};
 use super::backing::{self, Backing, SMALLEST_PAGE};
 use super::bins::{Index, NONE, UNIT};
 use crate::owned::base::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -30,9 +30,7 @@ use crate::{Error, Kind, Result, driver, fallible::Shared};
 const PEAK_LIFE: clock::Milliseconds = 600;
 /// Each of the two arenas has its page size, and the least that it reserves at a time.
 const PAGES: [usize; 2] = [SMALLEST_PAGE, 16 << 20];
-const SEGMENTS: [usize; 2] = [256 << 20, 4 << 30];
-/// Growth gives nothing back while less than this is reserved, since pages are too coarse there.
-const SMALL_FOOTPRINT: usize = 64 << 20;
+const SEGMENTS: [usize; 2] = [256 << 20, 16 << 30];
 /// With more free lists than this, housekeeping cleans them even under the limit.
 const MOST_LISTS: usize = 64;
 
@@ -168,7 +166,8 @@ impl State {
         let fresh = Demand { peak, trough, time };
         let last = Some(mem::replace(&mut self.current, fresh)).filter(is_recent);
         let earlier = Some(self.earlier).filter(is_recent);
-        let need = |it: &Demand| it.peak + (it.peak / 4).min(it.peak - it.trough);
+        // Buffers that come and go leave gaps, which would only have to be mapped again.
+        let need = |it: &Demand| it.peak + (it.peak / 2).min(2 * (it.peak - it.trough));
         self.earlier = earlier
             .into_iter()
             .chain(last)
@@ -217,9 +216,6 @@ impl Allocator {
 
     /// Chooses the backing at the first use, and forgets memory that a reset has taken away.
     fn backing(self) -> Result<Backing> {
-        if self.instance.is_mapped.load(Relaxed) {
-            return Ok(Backing::Mapped);
-        }
         let (context, mut state) = (ContextId::of(self.device)?, self.lock());
         if state
             .context
@@ -250,7 +246,12 @@ impl Allocator {
             size.next_multiple_of(UNIT),
             owner.map_or(CLEAN, Timeline::id),
         );
-        let backing = self.backing()?;
+        let is_mapped = self.instance.is_mapped.load(Relaxed);
+        let backing = if is_mapped {
+            Backing::Mapped
+        } else {
+            self.backing()?
+        };
         let mut state = self.lock();
         match state.arenas[class_of(size)].take(size, tag)? {
             Some(taken) => Ok(state.hand_out(self, taken)),
@@ -266,29 +267,20 @@ impl Allocator {
         size: usize,
         tag: Tag,
     ) -> Result<(Block, Epoch)> {
-        let (mut has_polled, mut has_grown) = (false, false);
-        let taken = loop {
+        let mut has_polled = false;
+        loop {
             if let Some(taken) = state.arenas[class_of(size)].take_from_run(size, tag)? {
-                break taken;
+                return Ok(state.hand_out(self, taken));
             }
             drop(state);
-            has_grown = mem::replace(&mut has_polled, true);
-            state = if has_grown {
+            state = if mem::replace(&mut has_polled, true) {
                 self.grow(backing, size, tag)?
             } else {
                 release::collect_cheap(self.device);
-                self.clean(|owner, epoch| _ = owner.poll(epoch));
+                self.clean(tag, |owner, epoch| _ = owner.poll(epoch));
                 self.lock()
             };
-        };
-        let block = state.hand_out(self, taken);
-        if has_grown && backing == Backing::Mapped && state.reserved > SMALL_FOOTPRINT {
-            let peak = state.current.peak.max(state.earlier.peak);
-            let excess = (state.live + state.kept()).saturating_sub(peak + peak / 4);
-            drop(state);
-            self.give_back(backing, excess);
         }
-        Ok(block)
     }
 
     /// Takes one step towards a run of `size` bytes. The lock comes back held, so that the caller has
@@ -367,7 +359,8 @@ impl Allocator {
     }
 
     /// Lets `learn` find out how far each owner has got, and then cleans what they are done with.
-    fn clean(self, mut learn: impl FnMut(&Timeline, Epoch)) {
+    /// The owner with the tag `except` keeps its blocks.
+    fn clean(self, except: Tag, mut learn: impl FnMut(&Timeline, Epoch)) {
         for class in 0..PAGES.len() {
             let mut last = CLEAN;
             let mut next = || {
@@ -378,9 +371,12 @@ impl Allocator {
                 Some((list.owner.clone(), list.latest))
             };
             while let Some((owner, epoch)) = next() {
-                learn(&owner, epoch);
+                if owner.id() != except {
+                    learn(&owner, epoch);
+                }
             }
-            self.lock().arenas[class].clean(|owner, epoch| owner.has_ended(epoch));
+            self.lock().arenas[class]
+                .clean(|owner, epoch| owner.id() != except && owner.has_ended(epoch));
         }
     }
 
@@ -402,7 +398,7 @@ impl Allocator {
                 let _cleanup = Cleanup::enter(self.device);
                 // SAFETY: these are whole pages that nothing uses. If they stay mapped they are leaked.
                 let unmap = || or_report(unsafe { driver::mem_unmap(unused.address, unused.size) });
-                if page.is_none() || unmap().is_some() {
+                if page.is_none() || unused.size == 0 || unmap().is_some() {
                     self.vacate(backing, class, unused.index);
                 }
             }
@@ -432,7 +428,7 @@ impl Allocator {
             return false;
         };
         let mut is_unfinished = false;
-        self.clean(|owner, epoch| {
+        self.clean(CLEAN, |owner, epoch| {
             is_unfinished |= !owner.poll(epoch) && owner.is_running() && !owner.is_lost()
         });
         if backing == Backing::Mapped || release::is_idle(self.device) {
@@ -457,7 +453,9 @@ impl Allocator {
             return Ok(false);
         };
         let mut result = Ok(());
-        self.clean(|owner, epoch| result = result.and(owner.wait_until_ended(epoch)));
+        self.clean(CLEAN, |owner, epoch| {
+            result = result.and(owner.wait_until_ended(epoch))
+        });
         let has_given = self.give_back(backing, usize::MAX);
         let mut state = self.lock();
         (state.current.time, state.earlier.time) = (0, 0);
@@ -478,7 +476,16 @@ impl Block {
     /// with nothing done, if the host is out of memory.
     #[inline]
     pub(crate) fn free_for(&mut self, owner: &Shared<Timeline>, epoch: Epoch) -> bool {
-        self.free_with(|arena, index| arena.free_for(index, owner.id(), owner, epoch).is_ok())
+        // A graph keeps its list for good, and so takes nothing that it does not need.
+        let remnant = PAGES[class_of(self.size)] * usize::from(owner.is_running());
+        let (index, tag) = (self.index, owner.id());
+        let freed = Freed {
+            index,
+            tag,
+            epoch,
+            remnant,
+        };
+        self.free_with(|arena, _| arena.free_for(owner, freed).is_ok())
     }
 
     #[inline]

@@ -3,8 +3,8 @@
 //! A *segment* is one range from the driver. Its blocks are linked in the order of their addresses,
 //! and each is used, free, or a *hole* that has no memory behind it. A free block is either *clean*,
 //! so that anyone may have it, or is on the list of the owner whose work may still be using it.
-//! Neighbours on one list are merged at once. Neighbours on different lists are joined only when a
-//! request needs both.
+//! Neighbours on one list are merged. Neighbours on different lists are joined only when a request
+//! needs both.
 
 use alloc::vec::Vec;
 
@@ -64,6 +64,21 @@ pub(super) struct Arena<O> {
     clean: Bins,
     /// Sorted by tag.
     lists: Vec<FreeList<O>>,
+    /// The last block that was freed for an owner. It still counts as used, since the next request
+    /// is often the same owner's for the same size.
+    last_freed: Option<Freed>,
+}
+
+/// A block on its way to an owner's list.
+#[derive(Clone, Copy)]
+pub(super) struct Freed {
+    pub(super) index: Index,
+    pub(super) tag: Tag,
+    /// The owner's last epoch that may use the block.
+    pub(super) epoch: Epoch,
+    /// Clean neighbours below this size join the block. Otherwise the rest of each new page would
+    /// divide the owner's free memory for good.
+    pub(super) remnant: usize,
 }
 
 impl<O> Arena<O> {
@@ -72,6 +87,7 @@ impl<O> Arena<O> {
         vacant: NONE,
         clean: Bins::EMPTY,
         lists: Vec::new(),
+        last_freed: None,
     };
 
     pub(super) fn lists(&self) -> &[FreeList<O>] {
@@ -85,11 +101,10 @@ impl<O> Arena<O> {
 
     /// The size of all blocks on one list.
     pub(super) fn bytes_of(&self, tag: Tag) -> usize {
-        self.blocks
-            .iter()
-            .filter(|it| it.tag == tag)
-            .map(|it| it.size)
-            .sum()
+        let last = self.last_freed.filter(|it| it.tag == tag);
+        let last = last.and_then(|it| self.get(it.index));
+        let listed = self.blocks.iter().filter(|it| it.tag == tag);
+        listed.chain(last).map(|it| it.size).sum()
     }
 
     #[inline]
@@ -273,6 +288,23 @@ impl<O> Arena<O> {
     /// Takes one of the owner's blocks, or else a clean one, in constant time.
     #[inline]
     pub(super) fn take(&mut self, size: usize, tag: Tag) -> Result<Option<Taken>> {
+        if let Some(last) = self.last_freed.filter(|it| it.tag == tag) {
+            if self.at(last.index).size == size {
+                self.last_freed = None;
+                let (index, address, epoch) = (last.index, self.at(last.index).address, last.epoch);
+                return Ok(Some(Taken {
+                    index,
+                    address,
+                    size,
+                    epoch,
+                }));
+            }
+        }
+        self.search_bins(size, tag)
+    }
+
+    fn search_bins(&mut self, size: usize, tag: Tag) -> Result<Option<Taken>> {
+        self.settle_last_freed();
         self.make_room()?;
         let found = self
             .find_in_bins(size, tag)
@@ -294,6 +326,7 @@ impl<O> Arena<O> {
 
     /// Looks at every block, and takes from the smallest run of the owner's and clean ones that fits.
     pub(super) fn take_from_run(&mut self, size: usize, tag: Tag) -> Result<Option<Taken>> {
+        self.settle_last_freed();
         self.make_room()?;
         let is_usable = |index| self.has_tag(index, tag) || self.has_tag(index, CLEAN);
         let starts = (0..)
@@ -354,21 +387,39 @@ impl<O> Arena<O> {
         self.settle(index, CLEAN, 0);
     }
 
-    /// Frees a block that the owner's work may use until `epoch`. It fails only if the owner has no
-    /// list yet and the host has no memory for one.
+    /// Frees a block that its owner's work may still use. It fails only if the owner has no list yet
+    /// and the host has no memory for one.
     #[inline]
-    pub(super) fn free_for(&mut self, index: Index, tag: Tag, owner: &O, epoch: Epoch) -> Result<()>
+    pub(super) fn free_for(&mut self, owner: &O, freed: Freed) -> Result<()>
     where
         O: Clone,
     {
-        let position = match self.lists.binary_search_by_key(&tag, |list| list.tag) {
+        let position = match self.lists.binary_search_by_key(&freed.tag, |list| list.tag) {
             Ok(position) => position,
-            Err(position) => self.add_list(position, tag, owner.clone())?,
+            Err(position) => self.add_list(position, freed.tag, owner.clone())?,
         };
         let latest = &mut self.lists[position].latest;
-        *latest = epoch.max(*latest);
-        self.settle(index, tag, epoch);
+        *latest = freed.epoch.max(*latest);
+        if self.last_freed.is_some() {
+            self.settle_last_freed();
+        }
+        self.last_freed = Some(freed);
         Ok(())
+    }
+
+    fn settle_last_freed(&mut self) {
+        let Some(freed) = self.last_freed.take() else {
+            return;
+        };
+        let index = self.settle(freed.index, freed.tag, freed.epoch);
+        let Block { below, above, .. } = *self.at(index);
+        for neighbour in [above, below] {
+            let is_remnant = |it: &Block| it.tag == CLEAN && it.size < freed.remnant;
+            if self.get(neighbour).is_some_and(is_remnant) {
+                self.unlink(neighbour);
+                self.settle(neighbour, freed.tag, freed.epoch);
+            }
+        }
     }
 
     #[cold]
@@ -388,6 +439,7 @@ impl<O> Arena<O> {
 
     /// Makes clean every block whose owner is done with it, and drops the lists that are then empty.
     pub(super) fn clean(&mut self, has_ended: impl Fn(&O, Epoch) -> bool) {
+        self.settle_last_freed();
         for index in 0..self.blocks.len() as Index {
             let Block { tag, epoch, .. } = *self.at(index);
             let list = self.lists.binary_search_by_key(&tag, |list| list.tag);
@@ -400,7 +452,8 @@ impl<O> Arena<O> {
     }
 
     /// Takes clean memory that can go back to the driver, from the entry `*cursor` on: the whole pages
-    /// of one block, up to about `wanted` bytes, or without a page size a whole segment.
+    /// of one block, up to about `wanted` bytes, or without a page size a whole segment. A segment
+    /// that never got any memory is taken too, and has the size zero.
     pub(super) fn take_unused(
         &mut self,
         cursor: &mut Index,
@@ -410,7 +463,14 @@ impl<O> Arena<O> {
         loop {
             let (index, block) = (*cursor, *self.get(*cursor)?);
             *cursor += 1;
-            if block.tag != CLEAN {
+            let is_whole = (block.below, block.above) == (NONE, NONE);
+            if block.tag == HOLE && is_whole {
+                let size = 0;
+                return Some(Taken {
+                    size,
+                    ..self.take_from(index, block.size)
+                });
+            } else if block.tag != CLEAN {
                 continue;
             }
             let (first, last) = (block.address as usize, block.address as usize + block.size);
@@ -420,7 +480,7 @@ impl<O> Arena<O> {
                     let start = end.saturating_sub(wanted) / page * page;
                     (start.max(first.next_multiple_of(page)), end)
                 }
-                None if (block.below, block.above) == (NONE, NONE) => (first, last),
+                None if is_whole => (first, last),
                 None => continue,
             };
             if start >= end || ((start, end) != (first, last) && self.make_room().is_err()) {

@@ -78,6 +78,19 @@ impl Spare {
     }
 }
 
+/// Empties the pools that nobody uses, whose last frees may have finished since they were dropped.
+/// The thread must be relaxed.
+pub(super) fn trim_spares(device: Device) -> Result<bool> {
+    let nth = |nth| {
+        let spares = SPARES.of(device).lock();
+        let mut all = core::iter::successors(spares.as_deref(), |it| it.next.as_deref());
+        all.nth(nth).map(|spare| spare.raw)
+    };
+    // SAFETY: these pools are never destroyed.
+    let trim = |raw| unsafe { driver::mem_pool_trim_to(raw, 0) };
+    (0..).map_while(nth).try_for_each(trim).map(|()| false)
+}
+
 impl Inner {
     fn set_keep_bytes(&self, keep_bytes: usize) -> Result<()> {
         let (mut value, attribute) = (keep_bytes as u64, sys::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);

@@ -110,6 +110,8 @@ pub(super) fn wait_for_grant(mut order: Locked, accesses: &Accesses<'_>) -> Resu
             return Ok(order);
         }
         if is_nested && claim.waits_for(claim.thread, claims, claims.len()) {
+            // The other threads of the circle must not find it, and give up too.
+            claims.remove(index);
             return Err(invalid(
                 &"this work is inside a submit, and needs what another thread's submit holds while \
                   that waits for this one: declare everything in the outer submit",

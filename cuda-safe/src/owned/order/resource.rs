@@ -173,7 +173,7 @@ pub(crate) struct Tracked<V>(Resource, PhantomData<V>);
 
 impl<V: Release> Tracked<V> {
     /// On failure the value is dropped at once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(device: Device, place: Place, uses: Uses, value: V) -> Result<Self> {
         let state = State {
             uses,

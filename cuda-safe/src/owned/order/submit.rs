@@ -6,7 +6,7 @@ use super::{
     Epoch, Kept, Locked, Order, Place, Recording, Resource, State, Timeline, Uses, claims, guarded,
     recording,
 };
-use crate::owned::base::{invalid, is_forked, or_report, refuse_fork};
+use crate::owned::base::{invalid, is_forked, optional, or_report, refuse_fork};
 use crate::{Result, fallible::Shared};
 
 /// A declaration that some work reads or writes a buffer, for [`Stream::submit`](crate::Stream::submit).
@@ -86,6 +86,23 @@ impl<'a> Accesses<'a> {
         // A graph's devices were checked when its work was recorded.
         let access = |it: &'a Kept| Access::new(&it.resource, it.written).on_any_device();
         (self.borrowed()).chain(self.kept.iter().map(move |it| (&it.resource, access(it))))
+    }
+
+    /// Visits each resource, and says whether it is written. Every launch does this twice, and the
+    /// plain loops are much quicker than [`Self::iter`].
+    #[inline(always)]
+    fn for_each(&self, mut visit: impl FnMut(&'a Resource, bool)) {
+        if let Some(resource) = self.code.resource {
+            visit(resource, self.code.write);
+        }
+        for access in self.listed {
+            if let Some(resource) = access.resource {
+                visit(resource, access.write);
+            }
+        }
+        for kept in self.kept {
+            visit(&kept.resource, kept.written);
+        }
     }
 
     /// Whether one of the two writes something that the other uses.
@@ -194,17 +211,20 @@ impl<'a> Submission<'a> {
         if let Some(queue) = self.queue {
             queue.timeline.count_queuing(&mut order, 1);
         }
-        self.accesses.iter().for_each(|(resource, access)| {
-            let state = resource.state().write(&mut order);
-            is_contended |= (if access.write {
-                state.claims
-            } else {
-                state.write_claims
-            }) > 0;
-            state.claims += 1;
-            state.write_claims += u32::from(access.write);
-            inspect(resource, state);
-        });
+        self.accesses.for_each(
+            #[inline(always)]
+            |resource, write| {
+                let state = resource.state().write(&mut order);
+                is_contended |= (if write {
+                    state.claims
+                } else {
+                    state.write_claims
+                }) > 0;
+                state.claims += 1;
+                state.write_claims += u32::from(write);
+                inspect(resource, state);
+            },
+        );
         if is_contended {
             return self.contend(order);
         }
@@ -335,14 +355,17 @@ impl Drop for Submission<'_> {
             .filter(|it| it.recording.is_none())
             .map(|it| &it.timeline);
         let noted = running.map(|timeline| (timeline, timeline.note_work(&mut order)));
-        self.accesses.iter().for_each(|(resource, access)| {
-            let state = resource.state().write(&mut order);
-            state.claims -= 1;
-            state.write_claims -= u32::from(access.write);
-            if let Some((timeline, epoch)) = noted {
-                note_ordered(&mut state.uses, timeline, epoch, access.write);
-            }
-        });
+        self.accesses.for_each(
+            #[inline(always)]
+            |resource, write| {
+                let state = resource.state().write(&mut order);
+                state.claims -= 1;
+                state.write_claims -= u32::from(write);
+                if let Some((timeline, epoch)) = noted {
+                    note_ordered(&mut state.uses, timeline, epoch, write);
+                }
+            },
+        );
         if let (Some(queue), None) = (queued, running) {
             queue.note(&mut order, self.accesses);
         }
@@ -353,7 +376,7 @@ impl Drop for Submission<'_> {
         drop(order);
         if let Some(queue) = queued {
             if self.wants_mark || queue.timeline.is_mark_requested() {
-                or_report(queue.timeline.mark());
+                optional(queue.timeline.mark());
             }
             if self.is_nested {
                 self.order_enclosing(queue);

@@ -15,7 +15,7 @@ use crate::fallible::{self, Shared};
 use crate::owned::base::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use crate::owned::base::{
     ContextId, Device, Handle, Lock, Relaxed, ThreadNumber, capture_gate, capturing,
-    has_stopped_device, or_report, refuse_fork,
+    has_stopped_device, optional, refuse_fork,
 };
 use crate::sys::driver::{self as sys, CUevent, CUstream};
 use crate::{Result, driver};
@@ -458,7 +458,7 @@ impl Timeline {
     /// Whether `epoch` has [ended](Self::has_ended). It never blocks, and an error goes to the hook.
     pub(crate) fn poll(&self, epoch: Epoch) -> bool {
         if !self.has_ended(epoch) && self.is_running() && !self.was_reset() {
-            or_report(self.noticing_fault(self.ask(epoch)));
+            optional(self.noticing_fault(self.ask(epoch)));
         }
         self.has_ended(epoch)
     }
@@ -531,11 +531,11 @@ impl Timeline {
         if !self.is_running() {
             return self.note_finished(Epoch::MAX);
         }
-        if or_report(self.noticing_fault(self.cover(epoch).map(drop))).is_some() {
+        if optional(self.noticing_fault(self.cover(epoch).map(drop))).is_some() {
             self.poll(epoch);
         } else if !self.has_ended(epoch) {
             // Without a mark, this is the last chance to learn that the work has finished.
-            or_report(self.device().enter_relaxed().and_then(|_entered| {
+            optional(self.device().enter_relaxed().and_then(|_entered| {
                 if !self.is_captured_by_others()? {
                     self.synchronize()?;
                 }

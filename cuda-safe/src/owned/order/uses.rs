@@ -92,8 +92,9 @@ impl Uses {
     /// Notes a use by a timeline that has an entry.
     #[inline]
     pub(crate) fn note(&mut self, timeline: &Shared<Timeline>, epoch: Epoch, write: bool) {
-        let mut entries = self.first.iter_mut().chain(&mut self.rest);
-        if let Some(entry) = entries.find(|it| Shared::same(&it.timeline, timeline)) {
+        let is_own = |entry: &&mut Use| Shared::same(&entry.timeline, timeline);
+        let first = self.first.as_mut().filter(is_own);
+        if let Some(entry) = first.or_else(|| self.rest.iter_mut().find(is_own)) {
             entry.used = entry.used.max(epoch);
             if write {
                 entry.written = entry.used;

@@ -13,7 +13,7 @@ use core::{mem::MaybeUninit, ptr};
 
 use crate::owned::base::atomic::AtomicUsize;
 use crate::owned::base::atomic::Ordering::Relaxed;
-use crate::owned::base::{Device, Lock, MOST_DEVICES, PerDevice, capturing};
+use crate::owned::base::{Backoff, Device, Lock, MOST_DEVICES, PerDevice, capturing};
 use crate::owned::memory::{Allocator, Block, Span};
 use crate::owned::order::{
     Access, Cost, Cover, Dropped, Mark, Place, Timeline, Tracked, Uses, release,
@@ -32,6 +32,9 @@ const MOST_HELPERS: usize = 16;
 /// The driver puts an upload of pageable memory among its commands up to the second size, without
 /// blocking. Up to the first, that is quicker than a transfer from pinned memory.
 const INLINE_BYTES: [usize; 2] = [2 << 10, 64 << 10];
+
+/// From this size on, it pays to look for staging memory that is still in the processor's cache.
+const WARM_BYTES: usize = 16 << 10;
 
 /// A share of something that all copies of a device have to stay within.
 struct Share(&'static AtomicUsize, usize);
@@ -141,12 +144,15 @@ pub(super) unsafe fn copy(
             .min(MOST_HELPERS);
         helpers = Some(Share::take(HELPERS.of(device), wanted, limits.copy_threads));
     }
+    if bytes >= WARM_BYTES {
+        release::collect(timeline, true, None);
+    }
     let lanes = 1 + helpers.as_ref().map_or(0, |it| it.1);
     let (slots, chunk) = match lanes {
         1 => (SLOTS, SMALL_CHUNK),
         _ => (
             2,
-            (bytes / (4 * lanes))
+            (bytes / (2 * lanes))
                 .next_multiple_of(4096)
                 .clamp(SMALL_CHUNK, LARGE_CHUNK),
         ),
@@ -178,6 +184,7 @@ pub(super) unsafe fn copy(
         chunk,
         next_chunk: AtomicUsize::new(0),
         next_lane: AtomicUsize::new(0),
+        turn: Lock::new(()),
     };
     // SAFETY: the staging memory has the slots of every lane. It and the span are declared.
     unsafe {
@@ -207,6 +214,8 @@ struct Transfer<'a> {
     chunk: usize,
     next_chunk: AtomicUsize,
     next_lane: AtomicUsize,
+    /// Lanes call the driver one at a time, since its own lock would put them to sleep.
+    turn: Lock<()>,
 }
 
 // SAFETY: the counters give each chunk and each slot to one lane.
@@ -264,16 +273,18 @@ impl Transfer<'_> {
                 self.timeline.raw(),
             );
             // SAFETY: the chunk is in bounds and is this lane's. So is the slot, once it has landed.
-            let slot = unsafe {
+            let (slot, _turn) = unsafe {
                 let slot = self.staging.add((first_slot + index) * self.chunk);
                 self.land(lane[index].take())?;
                 if self.upload {
                     slot.copy_from_nonoverlapping(self.slice.add(offset), length);
-                    driver::memcpy_htod_async(part, slot.cast(), length, raw)?;
-                } else {
-                    driver::memcpy_dtoh_async(slot.cast(), part, length, raw)?;
                 }
-                slot
+                let turn = self.turn.lock();
+                match self.upload {
+                    true => driver::memcpy_htod_async(part, slot.cast(), length, raw)?,
+                    false => driver::memcpy_dtoh_async(slot.cast(), part, length, raw)?,
+                }
+                (slot, turn)
             };
             if !self.upload || self.bytes > SMALL_BYTES {
                 let Cover::Mark(mark) = self.timeline.mark()? else {
@@ -290,7 +301,16 @@ impl Transfer<'_> {
     /// Waits for a chunk's transfer, and moves a downloaded one into the slice.
     unsafe fn land(&self, chunk: Option<InFlight>) -> Result<()> {
         if let Some(InFlight { slot, offset, mark }) = chunk {
-            self.timeline.wait_for_mark(&mark)?;
+            if self.bytes <= SMALL_BYTES {
+                self.timeline.wait_for_mark(&mark)?;
+            }
+            let mut backoff = Backoff::default();
+            while !self.timeline.is_finished(mark.epoch) {
+                let query = |_turn| self.timeline.query(&mark);
+                if !self.turn.try_lock().map_or(Ok(false), query)? {
+                    backoff.pause();
+                }
+            }
             if !self.upload {
                 // SAFETY: the transfer has filled the slot, and this part of the slice is the lane's.
                 unsafe {

@@ -79,7 +79,6 @@ entry_points!(
         let (handle, device) = (output(handle)?, cuda.device_for(input(properties)?)?);
         cuda.granular_range(0, bytes)?;
         valid(flags == 0)?;
-        cuda.healthy(device)?;
         handle.write(cuda.create_physical(device, bytes)? as u64);
         Ok(())
     },

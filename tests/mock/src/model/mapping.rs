@@ -216,7 +216,6 @@ impl State {
                 self.misuse(misuse, format_args!("the unmapped address {next:#x}"));
                 return Err(CUDA_ERROR_INVALID_VALUE);
             }
-            self.healthy(chunk.device)?;
             starts.push(next);
             next += chunk.bytes;
         }
