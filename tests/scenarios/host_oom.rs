@@ -147,11 +147,9 @@ fn sweep(rig: &Rig, stays_short: bool) {
                 assert_eq!(cuda_mock::violations(), [], "{case}");
                 assert_eq!(leaks(), [], "{case}");
                 // Giving up a buffer gives up the box of its resource too.
-                let balance = shortage.balance + HELPERS_BALANCE.load(Ordering::Relaxed);
-                assert!(
-                    balance <= 0,
-                    "{case}: {balance} blocks of host memory leaked"
-                );
+                cuda_tests::eventually(&format!("{case} had leaked no host memory"), || {
+                    shortage.balance + HELPERS_BALANCE.load(Ordering::Relaxed) <= 0
+                });
             }
             if !struck {
                 break;

@@ -134,13 +134,13 @@ fn a_free_whose_switch_fails_is_reported_and_still_frees(rig: &Rig) -> Outcome {
         let pooled = stream.zeros_in::<u32>(4, pool.clone())?;
         let registered = HostBuffer::register(rig.other, vec![0_u32; 4])?;
         stream.synchronize()?;
-        let frees = ["cuMemFree", "cuMemFreeAsync", "cuMemHostUnregister"];
-        let before = frees.map(cuda_mock::call_count);
         let failure = fail_always(call, INJECTED);
         drop((buffer, pooled, registered));
         drop(failure);
         cuda_tests::eventually("all three were freed", || {
-            frees.map(cuda_mock::call_count) == before.map(|count| count + 1)
+            use cuda_mock::ResourceKind::{DeviceMemory, PoolMemory, RegisteredMemory};
+            let live = cuda_mock::live_resources();
+            !(live.iter()).any(|it| matches!(it.kind, DeviceMemory | PoolMemory | RegisteredMemory))
         });
         let reported = reports::take();
         assert!(!reported.is_empty());

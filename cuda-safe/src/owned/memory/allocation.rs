@@ -62,8 +62,15 @@ impl Allocation {
 
     /// Frees a resource's memory, whose uses have finished or are before the stream's end.
     fn free_to_resource(&mut self) {
-        if let Origin::Resource(resource, address) = mem::replace(&mut self.origin, Origin::None) {
-            if !self.stream.timeline().context().was_reset() {
+        let home = self.stream.timeline();
+        if home.context().was_reset() {
+            self.origin = Origin::None;
+            return;
+        }
+        // Without its device, a default stream's token would name some other stream.
+        let entered = or_report(home.device().enter_relaxed());
+        if entered.is_some() || !home.is_default() {
+            if let Origin::Resource(resource, address) = mem::replace(&mut self.origin, Origin::None) {
                 or_report(self.deallocate(&*resource, address));
             }
         }
@@ -71,11 +78,6 @@ impl Allocation {
 
     fn deallocate(&self, resource: &dyn MemoryResource, address: CUdeviceptr) -> Result<()> {
         let home = self.stream.timeline();
-        // Without its device, a default stream's token would name some other stream.
-        let _entered = match self.stream.device().enter_relaxed() {
-            Err(error) if home.is_default() => return Err(error),
-            entered => or_report(entered),
-        };
         // The stream has been captured since the drop, so the uses have finished, and any will do.
         let is_captured =
             resource.is_stream_ordered() && or_report(home.is_captured_by_others()) == Some(true);
