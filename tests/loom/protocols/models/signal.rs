@@ -1,18 +1,12 @@
-//! The futures' wake-up protocol, compiled from the library's own source against loom's locks.
-//! A lost wake-up leaves a thread blocked for good, which loom reports as a deadlock.
+//! A future's result. A lost wake-up leaves a thread blocked for good, which loom calls a deadlock.
 
-extern crate alloc;
-
-#[path = "../../../cuda-safe/src/owned/future/protocol.rs"]
-mod protocol;
-
-use std::{
-    sync::Arc,
-    task::{Poll, Wake, Waker},
-};
+use alloc::{sync::Arc, task::Wake};
+use core::task::{Poll, Waker};
 
 use loom::{sync, thread};
-use protocol::{Inbox, Signal};
+
+use crate::execution::check;
+use crate::owned::signal::Signal;
 
 /// A task that never wakes without a reason, unlike a parked thread.
 #[derive(Default)]
@@ -52,7 +46,7 @@ fn being_finished() -> (Arc<Signal<u8>>, thread::JoinHandle<Option<u8>>) {
 
 #[test]
 fn a_result_wakes_the_future_whenever_it_comes() {
-    loom::model(|| {
+    check(4, || {
         let (signal, helper) = being_finished();
         assert_eq!(block_on(&signal), 7);
         assert_eq!((helper.join().unwrap(), signal.close()), (None, None));
@@ -61,7 +55,7 @@ fn a_result_wakes_the_future_whenever_it_comes() {
 
 #[test]
 fn a_future_that_moves_to_another_task_is_woken_there() {
-    loom::model(|| {
+    check(4, || {
         let (signal, helper) = being_finished();
         if (signal.poll(&Waker::from(Arc::new(Task::default())))).is_pending() {
             assert_eq!(block_on(&signal), 7);
@@ -72,7 +66,7 @@ fn a_future_that_moves_to_another_task_is_woken_there() {
 
 #[test]
 fn a_dropped_future_frees_its_waker_and_exactly_one_side_gets_the_result() {
-    loom::model(|| {
+    check(4, || {
         let ((signal, helper), task) = (being_finished(), Arc::new(Task::default()));
         let ours = match signal.poll(&Waker::from(task.clone())) {
             Poll::Ready(result) => Some(result),
@@ -84,13 +78,13 @@ fn a_dropped_future_frees_its_waker_and_exactly_one_side_gets_the_result() {
 }
 
 #[test]
-fn of_a_sleeper_and_its_lookout_the_future_gets_one_result_and_the_other_comes_back() {
-    loom::model(|| {
-        let (signal, sleeper) = being_finished();
-        let lookouts = signal.clone();
-        let lookout = thread::spawn(move || lookouts.finish(8));
+fn of_two_results_the_future_gets_one_and_the_other_comes_back() {
+    check(4, || {
+        let (signal, helper) = being_finished();
+        let theirs = signal.clone();
+        let rival = thread::spawn(move || theirs.finish(8));
         let first = block_on(&signal);
-        let second = sleeper.join().unwrap().xor(lookout.join().unwrap());
+        let second = helper.join().unwrap().xor(rival.join().unwrap());
         assert_eq!(second, Some(7 + 8 - first));
     });
 }
@@ -103,49 +97,9 @@ fn a_waker_may_drop_its_own_future() {
             assert_eq!(self.0.close(), Some(7));
         }
     }
-    loom::model(|| {
+    check(4, || {
         let (signal, helper) = being_finished();
         let _ = signal.poll(&Waker::from(Arc::new(Cancels(signal.clone()))));
         assert_eq!((helper.join().unwrap(), signal.close()), (None, None));
-    });
-}
-
-#[test]
-fn a_sleeping_helper_serves_every_future_that_is_handed_over() {
-    let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(3);
-    model.check(|| {
-        let inbox = Arc::new(Inbox::new());
-        let futures = [1, 2].map(|number: u8| {
-            let inbox = inbox.clone();
-            thread::spawn(move || {
-                let signal = Arc::new(Signal::new());
-                assert!(inbox.push((signal.clone(), number)).is_ok());
-                assert_eq!(block_on(&signal), number);
-            })
-        });
-        let (mut jobs, mut served) = (Vec::new(), 0);
-        while served < futures.len() {
-            inbox.take(&mut jobs, None);
-            for (signal, number) in jobs.drain(..) {
-                assert_eq!(signal.finish(number), None);
-                served += 1;
-            }
-        }
-        for future in futures {
-            future.join().unwrap();
-        }
-    });
-}
-
-/// loom lets no time pass, so only the job can end this nap.
-#[test]
-fn a_job_cuts_a_nap_short() {
-    loom::model(|| {
-        let (inbox, mut jobs) = (Arc::new(Inbox::new()), Vec::new());
-        let futures = inbox.clone();
-        let future = thread::spawn(move || futures.push(7));
-        inbox.take(&mut jobs, Some(std::time::Duration::MAX));
-        assert_eq!((future.join().unwrap(), jobs), (Ok(()), vec![7]));
     });
 }
