@@ -75,6 +75,12 @@ mod system {
         // the system's calling convention is C's.
         unsafe {
             let entry = mem::transmute::<super::Entry, extern "C" fn(*mut c_void) -> Exit>(entry);
+            // Miri starts threads, but has no attributes for them.
+            if cfg!(miri) {
+                let status =
+                    libc::pthread_create(thread.as_mut_ptr(), ptr::null(), entry, argument);
+                return (status == 0).then(|| Thread(thread.assume_init()));
+            }
             if libc::pthread_attr_init(attributes) != 0 {
                 return None;
             }
