@@ -33,7 +33,7 @@ impl State {
         require(!self.devices.is_empty(), CUDA_ERROR_NO_DEVICE)?;
         if self.life == Life::Fresh {
             // As with the real driver, handlers registered before this one run after it.
-            require(atexit(exiting) == 0, CUDA_ERROR_OUT_OF_MEMORY)?;
+            require(cfg!(miri) || atexit(exiting) == 0, CUDA_ERROR_OUT_OF_MEMORY)?;
             self.life = Life::Initialized;
         }
         self.usable()

@@ -15,7 +15,7 @@ pub(crate) struct LateSource {
 }
 
 #[cfg_attr(
-    not(target_os = "linux"),
+    any(not(target_os = "linux"), miri),
     allow(dead_code, reason = "only Linux reads late")
 )]
 enum Reading {
@@ -25,7 +25,7 @@ enum Reading {
 }
 
 /// The kernel does the reading, so that a freed source is an error and not a crash.
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(miri)))]
 fn read_through_system(span: &Span) -> Reading {
     let mut bytes = vec![0_u8; span.width * span.rows];
     for (start, row) in span.row_starts().zip(bytes.chunks_mut(span.width)) {
@@ -46,7 +46,7 @@ fn read_through_system(span: &Span) -> Reading {
     Reading::Bytes(bytes)
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(any(not(target_os = "linux"), miri))]
 fn read_through_system(_: &Span) -> Reading {
     Reading::Unsupported
 }

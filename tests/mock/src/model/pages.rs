@@ -27,7 +27,33 @@ impl Drop for Pages {
     }
 }
 
-#[cfg(unix)]
+/// Miri cannot change a mapping, so there a range is usable from the start.
+#[cfg(miri)]
+mod system {
+    use std::alloc::{Layout, alloc_zeroed, dealloc};
+
+    pub(super) fn reserve(bytes: usize) -> Option<usize> {
+        let layout = Layout::array::<u8>(bytes.max(1)).ok()?;
+        // SAFETY: the size is not zero.
+        Some(unsafe { alloc_zeroed(layout) } as usize).filter(|&start| start != 0)
+    }
+
+    pub(super) unsafe fn set_committed(_start: usize, _bytes: usize, _committed: bool) -> bool {
+        true
+    }
+
+    pub(super) unsafe fn release(start: usize, bytes: usize) {
+        // SAFETY: `reserve` allocated the range with this layout, and the caller is done with it.
+        unsafe {
+            dealloc(
+                start as _,
+                Layout::from_size_align_unchecked(bytes.max(1), 1),
+            )
+        };
+    }
+}
+
+#[cfg(all(unix, not(miri)))]
 mod system {
     use libc::{MAP_ANON, MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE};
     use libc::{PROT_NONE, PROT_READ, PROT_WRITE, c_int, mmap, munmap};
@@ -56,7 +82,7 @@ mod system {
     }
 }
 
-#[cfg(windows)]
+#[cfg(all(windows, not(miri)))]
 mod system {
     const MEM_COMMIT: u32 = 0x1000;
     const MEM_RESERVE: u32 = 0x2000;
