@@ -147,8 +147,9 @@ mod system {
     }
 
     pub(super) fn nap() {
-        // SAFETY: it has no precondition.
-        unsafe { libc::usleep(50) };
+        let (tv_sec, tv_nsec) = (0, 50_000);
+        // SAFETY: the time is valid, and what is left of it is not asked for.
+        unsafe { libc::nanosleep(&libc::timespec { tv_sec, tv_nsec }, core::ptr::null_mut()) };
     }
 
     pub(super) fn pin_library(code: *const c_void) {
