@@ -3,11 +3,11 @@
 //! A call synchronises only with other calls on its stream, as if each stream had a lock. The epochs
 //! rely on that much, and more would hide a memory ordering that is too weak.
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::vec::Vec;
 use core::{ffi::c_void, ptr};
 
 use crate::device::{self, Clock, Failure, MOST_STREAMS, State, Transfer, Use, join};
-use crate::execution::require;
+use crate::execution::{require, unwind};
 use crate::owned::base::atomic::{AtomicU64, Ordering::AcqRel};
 use crate::sys::driver::*;
 use crate::{Error, Kind, Result};
@@ -64,7 +64,7 @@ fn may_fail(name: &'static str) -> Result<()> {
     });
     match failure {
         Some((.., Failure::Error)) => Err(Error::refused(Kind::Cuda, &name)),
-        Some((.., Failure::Panic)) => real_std::panic::resume_unwind(Box::new(name)),
+        Some((.., Failure::Panic)) => unwind(),
         None => Ok(()),
     }
 }

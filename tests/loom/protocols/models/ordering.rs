@@ -243,7 +243,13 @@ fn work_that_races_the_end_of_a_capture_is_kept_or_refused() {
             let launch = || driver::launch(queue.timeline.raw(), Vec::new());
             queue.submit(&Accesses::of(&[theirs.access(WRITE)]), launch)
         };
-        let (result, (kept, before)) = race(submit, || (recording.end().0, launches()));
+        let end = || {
+            let kept = recording.end().0;
+            // This stands for the call that ends the capture.
+            stream.is_done().unwrap();
+            (kept, launches())
+        };
+        let (result, (kept, before)) = race(submit, end);
         require(
             kept.len() == usize::from(result.is_ok()),
             "the graph does not keep what it uses",

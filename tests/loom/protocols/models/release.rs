@@ -88,7 +88,7 @@ fn a_drop_may_race_the_sweep_that_retires_its_stream() {
 }
 
 #[test]
-fn work_may_follow_a_stream_that_is_ending() {
+fn work_follows_a_stream_that_is_ending_without_a_wait_of_the_host() {
     for is_busy in [false, true] {
         check(3, move || {
             device::with(|state| state.is_busy = is_busy);
@@ -98,6 +98,8 @@ fn work_may_follow_a_stream_that_is_ending() {
                 move || drop(first),
                 || buffer.submit(&second, WRITE).unwrap(),
             );
+            let is_finished = device::with(|state| state.is_finished(state.streams[0].clock));
+            require(!(is_busy && is_finished), "the host waits");
         });
     }
 }

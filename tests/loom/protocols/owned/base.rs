@@ -49,6 +49,9 @@ pub(crate) fn or_report<T>(result: Result<T>) -> Option<T> {
     result.map_err(report).ok()
 }
 
+/// The host of a model never runs out of memory, which is all that sets this apart.
+pub(crate) use or_report as optional;
+
 pub(crate) fn has_stopped_device(_: Error) -> bool {
     false
 }
@@ -63,7 +66,7 @@ pub(crate) fn refuse_fork() -> Result<()> {
 
 pub(crate) fn keep_code_loaded() {}
 
-pub(crate) const MOST_DEVICES: usize = 1;
+pub(crate) const MOST_DEVICES: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Device;
@@ -76,7 +79,7 @@ pub(crate) struct Limits {
 }
 
 impl Device {
-    pub(crate) fn all() -> Result<[Self; MOST_DEVICES]> {
+    pub(crate) fn all() -> Result<[Self; 1]> {
         Ok([Self])
     }
 

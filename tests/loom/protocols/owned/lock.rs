@@ -55,14 +55,18 @@ impl<T> Lock<T> {
     }
 
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        let _held = self.mutex().lock().unwrap_or_else(|it| it.into_inner());
-        Guard { lock: self, _held }
+        self.guard(self.mutex().lock().unwrap())
     }
 
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
         self.probe.store(false, Relaxed);
-        let _held = self.mutex().try_lock().ok()?;
-        Some(Guard { lock: self, _held })
+        Some(self.guard(self.mutex().try_lock().ok()?))
+    }
+
+    fn guard<'a>(&'a self, _held: MutexGuard<'a, ()>) -> Guard<'a, T> {
+        let count = &execution::current().held_locks;
+        count.set(count.get() + 1);
+        Guard { lock: self, _held }
     }
 }
 
@@ -94,5 +98,7 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         self.lock.probe.store(false, Relaxed);
+        let count = &execution::current().held_locks;
+        count.set(count.get() - 1);
     }
 }
