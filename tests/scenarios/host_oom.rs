@@ -138,7 +138,8 @@ fn sweep(rig: &Rig, stays_short: bool) {
             let result = shortage.during(|| operation(rig));
             let struck = shortage.struck();
             assert_success_or_host_oom(result, &shortage, &case);
-            shortage.during(|| rig.settle());
+            // A stream that the first round closes without memory for a mark needs a second.
+            shortage.during(|| (0..2).for_each(|_| rig.settle()));
             failures += usize::from(result.is_err());
 
             assert_eq!(reports::take(), [], "{case}");

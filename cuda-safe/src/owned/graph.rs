@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::{fmt, mem};
 
-use crate::owned::base::{Cleanup, Device, Handle, Ownership, capture_gate, invalid, or_report};
+use crate::owned::base::{Cleanup, Device, Handle, Ownership, capture_gate, invalid, optional};
 use crate::owned::order::{
     Access, Accesses, Cost, Kept, Place, Temporaries, Tracked, Uses, housekeeping, recording,
 };
@@ -191,7 +191,7 @@ impl Drop for Capture {
     fn drop(&mut self) {
         if self.pass.is_some() {
             if let Some(_cleanup) = Cleanup::enter(self.stream.device()) {
-                or_report(self.end());
+                optional(self.end());
             }
         }
     }

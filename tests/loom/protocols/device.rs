@@ -59,22 +59,16 @@ pub(crate) struct Event {
     pub(crate) is_destroyed: bool,
 }
 
-/// How a call fails.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Failure {
-    Error,
-    /// The error goes to a hook that panics.
-    Panic,
-}
-
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) streams: Vec<Stream>,
     pub(crate) events: Vec<Event>,
     /// Whether a query finds work unfinished until somebody has waited for it.
     pub(crate) is_busy: bool,
-    /// The name of a call, how many more of them succeed, and how the next one then fails.
-    pub(crate) failure: Option<(&'static str, usize, Failure)>,
+    /// The events that a busy device has been asked about once, if it finishes them when asked again.
+    pub(crate) polled: Option<Vec<usize>>,
+    /// The name of a call, and how many more of them succeed before one fails.
+    pub(crate) failure: Option<(&'static str, usize)>,
     /// Every transfer that was queued.
     pub(crate) transfers: Vec<Transfer>,
     /// How many blocks of memory have not been freed.

@@ -6,8 +6,8 @@
 use alloc::vec::Vec;
 use core::{ffi::c_void, ptr};
 
-use crate::device::{self, Clock, Failure, MOST_STREAMS, State, Transfer, Use, join};
-use crate::execution::{require, unwind};
+use crate::device::{self, Clock, MOST_STREAMS, State, Transfer, Use, join};
+use crate::execution::require;
 use crate::owned::base::atomic::{AtomicU64, Ordering::AcqRel};
 use crate::sys::driver::*;
 use crate::{Error, Kind, Result};
@@ -55,7 +55,7 @@ fn on_event<R>(event: CUevent, call: impl FnOnce(&mut State, Clock) -> R) -> Res
 
 fn may_fail(name: &'static str) -> Result<()> {
     let failure = device::with(|state| {
-        let (_, left, _) = state.failure.as_mut().filter(|it| it.0 == name)?;
+        let (_, left) = state.failure.as_mut().filter(|it| it.0 == name)?;
         if *left > 0 {
             *left -= 1;
             return None;
@@ -63,8 +63,7 @@ fn may_fail(name: &'static str) -> Result<()> {
         state.failure.take()
     });
     match failure {
-        Some((.., Failure::Error)) => Err(Error::refused(Kind::Cuda, &name)),
-        Some((.., Failure::Panic)) => unwind(),
+        Some(_) => Err(Error::refused(Kind::Cuda, &name)),
         None => Ok(()),
     }
 }
@@ -188,6 +187,18 @@ pub(crate) unsafe fn ctx_record_event(_: CUcontext, event: CUevent) -> Result<()
 }
 
 pub(crate) unsafe fn event_query(event: CUevent) -> Result<bool> {
+    may_fail("event_query")?;
+    let is_asked_again = crate::device::with(|state| {
+        let polled = state.polled.as_mut()?;
+        let earlier = polled.iter().position(|&it| it == event.addr());
+        earlier.map(|index| polled.remove(index)).or_else(|| {
+            polled.push(event.addr());
+            None
+        })
+    });
+    if is_asked_again.is_some() {
+        on_event(event, State::finish)?;
+    }
     on_event(event, query)
 }
 

@@ -4,6 +4,7 @@ pub(crate) type Result<T, E = Error> = core::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
+    Other,
     Capturing,
     Cuda,
     HostOutOfMemory,

@@ -22,7 +22,6 @@ pub(crate) struct Execution {
     pub(crate) mutexes: Supply<loom::sync::Mutex<()>>,
     /// The helper threads that the library has started.
     pub(crate) helpers: RefCell<Vec<JoinHandle<()>>>,
-    pub(crate) held_locks: Cell<usize>,
     pub(crate) sleeps: Cell<usize>,
     pub(crate) device: RefCell<crate::device::State>,
     violations: RefCell<Vec<String>>,
@@ -82,16 +81,6 @@ pub(crate) fn spawn<T: 'static + Send>(run: impl FnOnce() -> T + Send + 'static)
     builder.spawn(run).unwrap()
 }
 
-/// Panics at a moment when no lock is held, and lets nothing be preempted from then on. All threads
-/// share one real thread's panic, so any of their guards could otherwise poison loom's mutex.
-pub(crate) fn unwind() -> ! {
-    loom::skip_branch();
-    while current().held_locks.get() > 0 {
-        loom::thread::yield_now();
-    }
-    real_std::panic::resume_unwind(alloc::boxed::Box::new(()))
-}
-
 /// Waits until every helper thread has ended by itself.
 pub(crate) fn join_helpers() {
     let next = || current().helpers.borrow_mut().pop();
@@ -117,7 +106,6 @@ pub(crate) fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static
             atomics: Supply::new(ATOMICS, || AtomicU64::new(0)),
             mutexes: Supply::new(MUTEXES, || loom::sync::Mutex::new(())),
             helpers: RefCell::default(),
-            held_locks: Cell::new(0),
             sleeps: Cell::new(0),
             device: RefCell::default(),
             violations: RefCell::default(),

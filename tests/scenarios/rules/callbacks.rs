@@ -193,6 +193,32 @@ fn the_hook_may_call_back_in_on_a_dead_device(rig: &Rig) -> Outcome {
     Ok(())
 }
 
+/// A helper thread's panic is contained, and must not leave a hole in a download that succeeds.
+fn a_hook_that_panics_in_a_copy_never_yields_missing_bytes(rig: &Rig) -> Outcome {
+    let copy_threads = 2;
+    rig.device.set_limits(cuda_safe::owned::Limits {
+        copy_threads,
+        ..rig.device.limits()
+    })?;
+    let stream = rig.stream()?;
+    let buffer = stream.upload(&vec![7_u8; 8 << 20])?;
+    cuda_safe::set_error_hook(|_| std::panic::resume_unwind(Box::new("on purpose")));
+    let mut failures = 0;
+    for nth in 1..40 {
+        let mut bytes = vec![0; buffer.len()];
+        let failure = cuda_mock::Failure::of("cuThreadExchangeStreamCaptureMode", INJECTED);
+        let failure = failure.nth(nth).on_any_thread().arm();
+        let copy = std::panic::AssertUnwindSafe(|| stream.copy(&buffer, &mut bytes));
+        match std::panic::catch_unwind(copy) {
+            Ok(Ok(())) => assert!(!bytes.contains(&0), "call {nth}"),
+            _ => failures += 1,
+        }
+        drop(failure);
+    }
+    assert!(failures > 0);
+    Ok(())
+}
+
 pub fn scenarios() -> Vec<Scenario> {
     let scenarios = [
         owned_scenarios![
@@ -204,6 +230,7 @@ pub fn scenarios() -> Vec<Scenario> {
             anywhere unchecked:
                 the_hook_may_call_back_in_on_a_dead_device;
             mock unchecked:
+                a_hook_that_panics_in_a_copy_never_yields_missing_bytes,
                 a_hook_whose_own_drops_fail_is_not_called_again;
         ],
         #[cfg(unix)]

@@ -62,8 +62,9 @@ impl Rig {
         let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
         let relaxed = driver::thread_exchange_stream_capture_mode(&mut mode);
         let result = call();
-        relaxed?;
-        driver::thread_exchange_stream_capture_mode(&mut mode).unwrap_or_else(cuda_safe::report);
+        let restored =
+            relaxed.and_then(|()| driver::thread_exchange_stream_capture_mode(&mut mode));
+        restored.unwrap_or_else(cuda_safe::report);
         result
     }
 

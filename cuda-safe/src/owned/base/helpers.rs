@@ -94,27 +94,27 @@ impl spawn::Service for Helpers {
     }
 }
 
-/// Lists a task, and wakes or starts a thread for it. Returns false if the system has no room.
+/// Lists a task, and wakes or starts a thread for it. Returns whether it has a thread, or `None` if
+/// the list is full.
 ///
 /// # Safety
 ///
 /// What the task points to must live until it is neither listed nor counted as running.
-unsafe fn post(task: Task) -> bool {
+unsafe fn post(task: Task) -> Option<bool> {
     let mut helpers = HELPERS.lock();
-    let Some(vacant) = helpers.tasks.iter_mut().find(|it| it.is_none()) else {
-        return false;
-    };
-    *vacant = Some(task);
+    *helpers.tasks.iter_mut().find(|it| it.is_none())? = Some(task);
     let has_thread = helpers.tasks.iter().flatten().count() <= helpers.idle_threads;
     drop(helpers);
     if has_thread {
         POSTED.post();
-        return true;
+        return Some(true);
     }
     keep_code_loaded();
-    spawn::start::<Helpers>(0)
-        .map(spawn::Thread::detach)
-        .is_some()
+    Some(
+        spawn::start::<Helpers>(0)
+            .map(spawn::Thread::detach)
+            .is_some(),
+    )
 }
 
 /// Takes a task off the list however often it is there, and returns whether it was.
@@ -146,7 +146,7 @@ impl Background {
         let (job, running): (Job<'static>, _) = (&self.job, &self.running);
         let task = Task { job, running };
         // SAFETY: both live for good. If the task is gone from the list, a thread has taken it.
-        unsafe { post(task) || !withdraw(task) && self.running.load(Ordering::Acquire) > 0 }
+        unsafe { post(task) }.is_some_and(|has_thread| has_thread || !withdraw(task))
     }
 }
 
@@ -174,7 +174,7 @@ pub(crate) fn in_parallel(helpers: usize, job: Job<'_>) {
             },
             running,
         );
-        (0..helpers).all(|_| post(scope.0));
+        (0..helpers).all(|_| post(scope.0) == Some(true));
         job();
     }
 }

@@ -8,7 +8,8 @@
 //! 2. a timeline's marks.
 //!
 //! Those two are held across the driver call that records an event. Every other lock guards plain
-//! data, and is held with no other lock and across no call that can wait.
+//! data, and is held with no other lock and across no call that can wait. The one exception is the turn
+//! that the lanes of a copy take. Nothing outside that copy can reach it, so the hook may run under it.
 //!
 //! A forked child may inherit a held lock, so every path checks for a fork before it takes one.
 

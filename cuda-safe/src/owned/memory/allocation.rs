@@ -70,7 +70,9 @@ impl Allocation {
         // Without its device, a default stream's token would name some other stream.
         let entered = or_report(home.device().enter_relaxed());
         if entered.is_some() || !home.is_default() {
-            if let Origin::Resource(resource, address) = mem::replace(&mut self.origin, Origin::None) {
+            if let Origin::Resource(resource, address) =
+                mem::replace(&mut self.origin, Origin::None)
+            {
                 or_report(self.deallocate(&*resource, address));
             }
         }

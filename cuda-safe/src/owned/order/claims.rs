@@ -5,6 +5,7 @@
 //! values are shared. So each submission first claims all that it uses.
 //!
 //! Conflicting claims are granted in the order of their arrival, so readers cannot starve a writer.
+//! A reader that has queued for long goes ahead, since the reader in front may be waiting for it.
 //! A thread that holds a claim already waits only for granted ones, and never for its own. If such
 //! threads would wait for each other in a circle, the claim that closes the circle is refused.
 
@@ -12,8 +13,10 @@ use alloc::vec::Vec;
 use core::ptr;
 
 use super::{Accesses, Guarded, Locked, Order, Queue, Recording};
-use crate::owned::base::{Backoff, ThreadId, invalid};
+use crate::owned::base::{Backoff, ThreadId, clock, invalid};
 use crate::{Result, fallible};
+
+const LONGEST_QUEUE: clock::Milliseconds = 500;
 
 /// A submission in progress, or the host as it takes a guard.
 #[derive(Clone, Copy)]
@@ -96,7 +99,7 @@ pub(super) fn grant_newest(order: &mut Order) {
 /// Waits until a claim can be granted, and grants it.
 #[cold]
 pub(super) fn wait_for_grant(mut order: Locked, accesses: &Accesses<'_>) -> Result<Locked> {
-    let mut backoff = Backoff::default();
+    let (mut backoff, deadline) = (Backoff::default(), clock::now() + LONGEST_QUEUE);
     loop {
         let claims = CLAIMS.write(&mut order);
         let Some(index) = claims.iter().position(|it| it.is_for(accesses)) else {
@@ -104,7 +107,9 @@ pub(super) fn wait_for_grant(mut order: Locked, accesses: &Accesses<'_>) -> Resu
         };
         let (earlier, claim) = (&claims[..index], claims[index]);
         let is_nested = earlier.iter().any(|it| it.thread == claim.thread);
-        let is_queued = !is_nested && earlier.iter().any(|it| it.conflicts_with(&claim));
+        let is_queued = !is_nested
+            && clock::now() < deadline
+            && earlier.iter().any(|it| it.conflicts_with(&claim));
         if !is_queued && claim.blockers(claims).next().is_none() {
             claims[index].is_granted = true;
             return Ok(order);

@@ -126,7 +126,7 @@ pub(crate) fn round(device: Device) {
     is_unfinished |= shrink.is_some_and(|shrink| shrink(device));
     release::release_stalling(device, Cost::Stall, false, &releasing);
     if is_unfinished || release::stalling_count(device, Cost::Stall) > 0 {
-        is_due.store(true, SeqCst);
+        request(device);
     }
 }
 

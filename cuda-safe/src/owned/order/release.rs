@@ -80,11 +80,14 @@ struct Pending {
     entries: Vec<Entry>,
     /// For each device, the unused resources that cost a stall, and those that cost more.
     stalling: [[List; 2]; MOST_DEVICES],
+    /// How often a resource has been taken off a timeline.
+    departures: u64,
 }
 
 static PENDING: Lock<Pending> = Lock::new(Pending {
     entries: Vec::new(),
     stalling: [const { [List::EMPTY, List::EMPTY] }; MOST_DEVICES],
+    departures: 0,
 });
 
 impl Pending {
@@ -145,21 +148,41 @@ pub(crate) fn timelines(device: Device) -> impl Iterator<Item = Shared<Timeline>
     })
 }
 
+/// Counts a thread among those that hold resources which are in no list.
+struct InTransit(());
+
+static IN_TRANSIT: AtomicUsize = AtomicUsize::new(0);
+
+impl InTransit {
+    fn begin() -> Self {
+        IN_TRANSIT.fetch_add(1, Ordering::AcqRel);
+        Self(())
+    }
+}
+
+impl Drop for InTransit {
+    fn drop(&mut self) {
+        IN_TRANSIT.fetch_sub(1, Ordering::AcqRel);
+    }
+}
+
 /// Permission to run callbacks and stalls, which a thread has at most once at a time.
 pub(crate) struct Releasing {
+    _in_transit: InTransit,
     _inside: Entered,
 }
 
-/// How many threads are [`Releasing`].
-static RELEASING: AtomicUsize = AtomicUsize::new(0);
 static IS_RELEASING: ThreadLocal = ThreadLocal::new();
 
 impl Releasing {
     /// Returns `None` inside a release.
     pub(crate) fn begin() -> Option<Self> {
         let _inside = IS_RELEASING.enter()?;
-        RELEASING.fetch_add(1, Ordering::AcqRel);
-        Some(Self { _inside })
+        let _in_transit = InTransit::begin();
+        Some(Self {
+            _in_transit,
+            _inside,
+        })
     }
 
     /// Waits until no other thread is in the middle of a release. Inside one it does nothing.
@@ -167,16 +190,10 @@ impl Releasing {
         // Another thread's callback may be waiting for this thread, so the wait is limited.
         let (outside, deadline) = (IS_RELEASING.enter(), clock::now() + 2000);
         let mut backoff = Backoff::default();
-        while outside.is_some() && RELEASING.load(Ordering::Acquire) > 0 && clock::now() < deadline
+        while outside.is_some() && IN_TRANSIT.load(Ordering::Acquire) > 0 && clock::now() < deadline
         {
             backoff.pause();
         }
-    }
-}
-
-impl Drop for Releasing {
-    fn drop(&mut self) {
-        RELEASING.fetch_sub(1, Ordering::AcqRel);
     }
 }
 
@@ -247,30 +264,30 @@ fn run(record: Box<Record>) {
 }
 
 /// Releases what waits on a timeline and is no longer in use. With `poll` it asks the driver how far
-/// the stream has got. Returns whether it found anything.
-pub(crate) fn collect(timeline: &Timeline, poll: bool, releasing: Option<&Releasing>) -> bool {
-    let mut has_found = false;
+/// the stream has got.
+pub(crate) fn collect(timeline: &Timeline, poll: bool, releasing: Option<&Releasing>) {
     for index in 0..=usize::from(releasing.is_some()) {
         // What a callback or another thread adds meanwhile is left for the next time.
         let length = PENDING
             .lock()
             .entry(timeline)
             .map_or(0, |it| it.lists[index].length);
+        let _in_transit = (length > 0).then(InTransit::begin);
         for _ in 0..length {
             let awaited = || PENDING.lock().entry(timeline)?.lists[index].awaited();
             let pop = || {
                 let mut pending = PENDING.lock();
-                pending.entry(timeline)?.lists[index].pop_if(|epoch| timeline.has_ended(epoch))
+                let list = &mut pending.entry(timeline)?.lists[index];
+                let record = list.pop_if(|epoch| timeline.has_ended(epoch));
+                record.inspect(|_| pending.departures += 1)
             };
             let pop_after_poll = || (poll && timeline.poll(awaited()?)).then(pop)?;
             let Some(record) = pop().or_else(pop_after_poll) else {
                 break;
             };
-            has_found = true;
             advance(record);
         }
     }
-    has_found
 }
 
 /// The latest epoch that anything waits for on a timeline, if anything does.
@@ -285,7 +302,7 @@ pub(crate) fn latest_awaited(timeline: &Timeline) -> Option<Epoch> {
 
 /// Releases the cheap resources of a device whose work has finished. It never waits.
 pub(crate) fn collect_cheap(device: Device) {
-    timelines(device).for_each(|timeline| _ = collect(&timeline, true, None));
+    timelines(device).for_each(|timeline| collect(&timeline, true, None));
 }
 
 /// Whether all streams that this crate knows on the device are idle. Other code's cannot be seen
@@ -330,15 +347,15 @@ pub(crate) fn finish(device: Device) -> Result<bool> {
     const MOST_ROUNDS: usize = 16;
     let (mut rounds, mut result) = (0, Ok(()));
     while rounds < MOST_ROUNDS {
+        let departures = PENDING.lock().departures;
         Releasing::wait_for_others();
-        let mut has_found = false;
         for timeline in timelines(device) {
             if let Some(epoch) = latest_awaited(&timeline) {
                 result = result.and(timeline.wait_until_ended(epoch));
-                has_found |= collect(&timeline, false, Releasing::begin().as_ref());
+                collect(&timeline, false, Releasing::begin().as_ref());
             }
         }
-        if !has_found {
+        if PENDING.lock().departures == departures {
             break;
         }
         rounds += 1;

@@ -322,7 +322,16 @@ impl<'a> Submission<'a> {
             };
             if let Some(outer) = outer.parts().1.filter(|it| it.is_in_capture_with(queue)) {
                 let current = outer.timeline.device().enter();
-                or_report(current.and_then(|_current| outer.timeline.follow(timeline, epoch)));
+                let followed = current.and_then(|_current| outer.timeline.follow(timeline, epoch));
+                let waited = || {
+                    timeline
+                        .is_running()
+                        .then(|| or_report(timeline.wait(epoch)))?
+                };
+                if or_report(followed).or_else(waited).is_none() {
+                    // The outer work will be noted as being after this, so nothing may be freed.
+                    (self.accesses).for_each(|resource, _| core::mem::forget(resource.clone()));
+                }
             }
         }
     }

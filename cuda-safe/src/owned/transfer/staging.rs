@@ -19,7 +19,7 @@ use crate::owned::order::{
     Access, Cost, Cover, Dropped, Mark, Place, Timeline, Tracked, Uses, release,
 };
 use crate::owned::stream::Stream;
-use crate::{Kind, Result, driver, fallible, sys::driver as sys};
+use crate::{Error, Kind, Result, driver, fallible, sys::driver as sys};
 
 /// Up to this size a copy fits one lane's slots.
 const SMALL_BYTES: usize = SLOTS * SMALL_CHUNK;
@@ -238,8 +238,9 @@ impl Transfer<'_> {
 
     /// Runs up to `lanes` lanes to their ends, and returns the first error.
     unsafe fn run_lanes(&self, lanes: usize) -> Result<()> {
-        let result = Lock::new(Ok(()));
+        let (result, unfinished) = (Lock::new(Ok(())), AtomicUsize::new(0));
         let lane = || {
+            unfinished.fetch_add(1, Relaxed);
             let entered = self.timeline.device().enter();
             // SAFETY: the caller vouches for the transfer, and no more than `lanes` threads run this.
             let outcome = entered.and_then(|_current| unsafe { self.drain(self.queue_chunks()?) });
@@ -249,11 +250,16 @@ impl Transfer<'_> {
                 let mut result = result.lock();
                 *result = result.and(outcome);
             }
+            unfinished.fetch_sub(1, Relaxed);
         };
         #[cfg(feature = "std")]
         crate::owned::base::helpers::in_parallel(lanes - 1, &lane);
         #[cfg(not(feature = "std"))]
         let _ = (lanes, lane());
+        if unfinished.load(Relaxed) > 0 {
+            let message = &"the error hook panicked, so this copy was given up";
+            return Err(Error::refused(Kind::Other, message));
+        }
         *result.lock()
     }
 

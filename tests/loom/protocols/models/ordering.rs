@@ -4,7 +4,6 @@ use alloc::vec::Vec;
 
 use super::*;
 use crate::Kind;
-use crate::device::Failure;
 use crate::fallible::Shared;
 use crate::owned::base::Backoff;
 use crate::owned::order::{Accesses, HostAccess, Kept, Queue, Recording, guarded};
@@ -72,12 +71,11 @@ fn work_inside_an_unrelated_submission_is_ordered_with_another_thread() {
 }
 
 #[test]
-#[ignore = "an enclosing write forgets nested work that its stream failed to follow"]
 fn nested_work_is_remembered_when_its_enclosing_stream_cannot_follow_it() {
     check(0, || {
         keep_device_busy();
         let (first, second, buffer) = written();
-        device::with(|state| state.failure = Some(("stream_wait_event", 1, Failure::Error)));
+        device::with(|state| state.failure = Some(("stream_wait_event", 1)));
         let _ = first.run(&[buffer.access(WRITE)], |_| buffer.submit(&second, WRITE));
         drop(buffer);
         first.synchronize().unwrap();
@@ -154,7 +152,6 @@ fn nested_submissions_in_a_circle_are_refused_and_do_not_hang() {
 }
 
 #[test]
-#[ignore = "a refused claim stays listed for a moment, so the other thread is refused too"]
 fn only_one_submission_of_a_circle_is_refused() {
     check(3, || require(circle() <= 1, "both are refused"));
 }

@@ -105,7 +105,6 @@ fn work_follows_a_stream_that_is_ending_without_a_wait_of_the_host() {
 }
 
 #[test]
-#[ignore = "`finish` misses a resource that another thread has just taken off its list"]
 fn finishing_leaves_nothing_that_was_dropped_before() {
     check(2, || {
         let (first, second) = (Stream::new(), Stream::new());
@@ -142,7 +141,6 @@ fn a_request_is_not_lost_while_the_housekeeping_thread_stops() {
 }
 
 #[test]
-#[ignore = "a round on the program's thread sets `is_due` again, and starts no helper"]
 fn a_request_is_not_lost_to_a_round_on_another_thread() {
     check_housekeeping(3, |stream| {
         keep_device_busy();
@@ -152,7 +150,6 @@ fn a_request_is_not_lost_to_a_round_on_another_thread() {
 }
 
 #[test]
-#[ignore = "`is_sealed` says no while another thread holds the marks, and no further round is due"]
 fn a_closed_stream_is_retired_although_a_round_meets_a_wait() {
     check(3, || {
         keep_device_busy();

@@ -64,8 +64,6 @@ impl<T> Lock<T> {
     }
 
     fn guard<'a>(&'a self, _held: MutexGuard<'a, ()>) -> Guard<'a, T> {
-        let count = &execution::current().held_locks;
-        count.set(count.get() + 1);
         Guard { lock: self, _held }
     }
 }
@@ -98,7 +96,5 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         self.lock.probe.store(false, Relaxed);
-        let count = &execution::current().held_locks;
-        count.set(count.get() - 1);
     }
 }

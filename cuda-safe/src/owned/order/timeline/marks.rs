@@ -1,78 +1,27 @@
-//! How far a stream has got, and how the host or another stream waits for it.
-//!
-//! One counter divides the process's time into epochs. Work belongs to the epoch that is current
-//! *after* it was queued, and whoever waits ends the epoch *before* calling the driver. So a wait
-//! covers all work of that epoch and of earlier ones, whichever thread queued it.
+//! How the host or another stream waits for a timeline.
 //!
 //! A *mark* is an event that stands for the end of an epoch on one stream. Everything that the
 //! program did not ask for goes through marks, because querying the stream itself would ruin a
 //! capture that other code is just beginning.
 
-use alloc::collections::VecDeque;
-
-use super::{Guarded, Order, guarded};
+use super::{Epoch, REMEMBERED, Timeline, end_epoch};
 use crate::fallible::{self, Shared};
-use crate::owned::base::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use crate::owned::base::atomic::Ordering;
 use crate::owned::base::{
-    ContextId, Device, Handle, Lock, Relaxed, ThreadNumber, capture_gate, capturing,
-    has_stopped_device, optional, refuse_fork,
+    Device, Handle, Relaxed, capture_gate, capturing, has_stopped_device, optional, refuse_fork,
 };
-use crate::sys::driver::{self as sys, CUevent, CUstream};
+use crate::owned::order::guarded;
+use crate::sys::driver::{self as sys, CUevent};
 use crate::{Result, driver};
 
-/// A stretch of time. Later ones have greater numbers.
-pub(crate) type Epoch = u64;
-
-/// Earlier than all work, and so always finished.
-pub(crate) const NEVER: Epoch = 0;
-
-static EPOCH: AtomicU64 = AtomicU64::new(NEVER + 1);
-
-#[inline]
-pub(crate) fn current_epoch() -> Epoch {
-    EPOCH.load(Ordering::Acquire)
-}
-
-/// Ends the current epoch, and returns it.
-#[inline]
-pub(crate) fn end_epoch() -> Epoch {
-    EPOCH.fetch_add(1, Ordering::AcqRel)
-}
-
-/// How many other streams a timeline remembers having waited for. Forgetting one costs a wait.
-const REMEMBERED: usize = 16;
 /// A stream asks whether its marks can be used again each time it has this many more.
 const MARKS_BETWEEN_QUERIES: usize = 16;
-
-/// What a timeline follows.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum StreamKind {
-    /// A stream that this crate created.
-    Created,
-    /// A stream that other code created.
-    Adopted,
-    /// The legacy default stream.
-    Legacy,
-    /// The default stream of this thread.
-    PerThread(ThreadNumber),
-    /// A stream of one of our captures. Its marks are edges of a graph, and are never reached.
-    Recording,
-    /// No stream, but the life of a graph. It finishes all at once, when the graph is gone.
-    GraphLife,
-}
 
 /// An event, and the last epoch that it covers.
 #[derive(Clone)]
 pub(crate) struct Mark {
     pub(crate) epoch: Epoch,
     pub(crate) event: Shared<Handle<sys::CUevent_st>>,
-}
-
-struct Marks {
-    /// Oldest first. Those that are known to be reached stay, to be recorded again.
-    list: VecDeque<Mark>,
-    /// The raw stream may be gone.
-    closed: bool,
 }
 
 /// What there is to wait for, to be after some epoch.
@@ -85,214 +34,7 @@ pub(crate) enum Cover {
     Lost,
 }
 
-/// One stream's progress. It outlives the stream in the uses of whatever that stream used.
-pub(crate) struct Timeline {
-    id: u64,
-    context: ContextId,
-    raw: CUstream,
-    kind: StreamKind,
-    /// The last epoch in which this crate queued anything. It changes under the order's lock.
-    used: AtomicU64,
-    /// The last epoch that is known to have finished.
-    finished: AtomicU64,
-    /// A fault has ended all work, which therefore neither finished nor uses anything.
-    stopped: AtomicBool,
-    /// Other code can reach the stream, and so may queue work on it or capture it.
-    exposed: AtomicBool,
-    /// How many threads are queueing work. It changes under the order's lock.
-    queuing: AtomicUsize,
-    /// A poll has left its mark to a thread that is queueing.
-    mark_requested: AtomicBool,
-    /// The ids of other timelines, each with an epoch that this one's later work is after.
-    followed: Guarded<[(u64, Epoch); REMEMBERED]>,
-    marks: Lock<Marks>,
-}
-
-// SAFETY: a stream may be used from any thread, and `raw()` translates the one token that means
-// something else there.
-unsafe impl Send for Timeline {}
-// SAFETY: the handle never changes, and every other field is `Sync`.
-unsafe impl Sync for Timeline {}
-
 impl Timeline {
-    /// # Safety
-    ///
-    /// `raw` must stay a valid stream of the context until [`Self::seal`].
-    pub(crate) unsafe fn new(context: ContextId, raw: CUstream, kind: StreamKind) -> Self {
-        use StreamKind::*;
-        static IDS: AtomicU64 = AtomicU64::new(1);
-        Self {
-            id: IDS.fetch_add(1, Ordering::Relaxed),
-            context,
-            raw,
-            kind,
-            used: AtomicU64::new(NEVER),
-            finished: AtomicU64::new(NEVER),
-            stopped: AtomicBool::new(false),
-            exposed: AtomicBool::new(matches!(kind, Adopted | Legacy | PerThread(_))),
-            queuing: AtomicUsize::new(0),
-            mark_requested: AtomicBool::new(false),
-            followed: Guarded::new([(0, NEVER); REMEMBERED]),
-            marks: Lock::new(Marks {
-                list: VecDeque::new(),
-                closed: kind == GraphLife,
-            }),
-        }
-    }
-
-    /// A number that no other timeline ever has. It is not zero.
-    #[inline]
-    pub(crate) fn id(&self) -> u64 {
-        self.id
-    }
-
-    pub(crate) fn context(&self) -> ContextId {
-        self.context
-    }
-
-    #[inline]
-    pub(crate) fn device(&self) -> Device {
-        self.context.device()
-    }
-
-    pub(crate) fn kind(&self) -> StreamKind {
-        self.kind
-    }
-
-    /// The handle for this thread. No thread can name another's default stream, but CUDA orders the
-    /// legacy stream both before and after it.
-    #[inline]
-    pub(crate) fn raw(&self) -> CUstream {
-        match self.kind {
-            StreamKind::PerThread(thread) if !thread.is_current() => sys::CU_STREAM_LEGACY,
-            _ => self.raw,
-        }
-    }
-
-    /// Whether the handle's meaning depends on the current context.
-    #[inline]
-    pub(crate) fn is_default(&self) -> bool {
-        matches!(self.kind, StreamKind::Legacy | StreamKind::PerThread(_))
-    }
-
-    /// Whether the device runs this timeline's work, so that a wait for it ends.
-    pub(crate) fn is_running(&self) -> bool {
-        !matches!(self.kind, StreamKind::Recording | StreamKind::GraphLife)
-    }
-
-    /// Whether both wrap one raw stream. Both must be open, since the driver reuses handles.
-    pub(crate) fn is_same_stream(&self, other: &Self) -> bool {
-        self.raw == other.raw
-            && self.device() == other.device()
-            && (!self.is_default() || self.kind == other.kind)
-    }
-
-    /// Notes that other code can reach the stream from now on.
-    #[inline]
-    pub(crate) fn expose(&self) {
-        if !self.is_exposed() && self.is_running() {
-            self.exposed.store(true, Ordering::SeqCst);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn is_exposed(&self) -> bool {
-        self.exposed.load(Ordering::SeqCst)
-    }
-
-    /// The last epoch in which this crate queued anything on the stream.
-    #[inline]
-    pub(crate) fn last_used(&self) -> Epoch {
-        self.used.load(Ordering::Acquire)
-    }
-
-    /// An epoch that covers all work on the stream so far, other code's included.
-    #[inline]
-    pub(crate) fn latest(&self) -> Epoch {
-        if self.is_exposed() || !self.is_running() {
-            return current_epoch();
-        }
-        self.last_used()
-    }
-
-    /// Notes that something has just been queued, and returns its epoch.
-    #[inline]
-    pub(crate) fn note_work(&self, _: &mut Order) -> Epoch {
-        let epoch = current_epoch();
-        self.used.store(epoch, Ordering::Release);
-        epoch
-    }
-
-    /// Notes that one more thread is queueing work, or with -1 one fewer.
-    #[inline]
-    pub(crate) fn count_queuing(&self, _: &mut Order, change: isize) {
-        let count = self.queuing.load(Ordering::Relaxed);
-        (self.queuing).store(count.wrapping_add_signed(change), Ordering::Relaxed);
-    }
-
-    pub(crate) fn is_queuing(&self) -> bool {
-        self.queuing.load(Ordering::Relaxed) > 0
-    }
-
-    #[inline]
-    pub(crate) fn is_mark_requested(&self) -> bool {
-        self.mark_requested.load(Ordering::Relaxed)
-    }
-
-    /// Notes that the device has finished all work up to and including `epoch`.
-    pub(crate) fn note_finished(&self, epoch: Epoch) {
-        self.finished.fetch_max(epoch, Ordering::AcqRel);
-    }
-
-    #[inline]
-    pub(crate) fn is_finished(&self, epoch: Epoch) -> bool {
-        epoch <= self.finished.load(Ordering::Acquire)
-    }
-
-    /// Whether the work of `epoch` is known to use nothing any more: it finished, or a fault ended it.
-    #[inline]
-    pub(crate) fn has_ended(&self, epoch: Epoch) -> bool {
-        self.is_finished(epoch) || self.stopped.load(Ordering::Acquire)
-    }
-
-    /// Whether this timeline's later work is known to be after `epoch` of `other`.
-    #[inline]
-    pub(crate) fn is_after(&self, order: &Order, other: &Self, epoch: Epoch) -> bool {
-        let (id, followed) = self.followed.read(order)[other.id as usize % REMEMBERED];
-        self.id == other.id || other.is_finished(epoch) || (id == other.id && epoch <= followed)
-    }
-
-    /// Asks the driver, which fails on a dead device. The stream must be open, and a default
-    /// stream's device must be current.
-    #[inline]
-    pub(crate) fn is_capturing(&self) -> Result<bool> {
-        // SAFETY: the stream is open.
-        match unsafe { driver::stream_is_capturing(self.raw()) } {
-            Ok(status) => Ok(status != sys::CU_STREAM_CAPTURE_STATUS_NONE),
-            // This is the legacy stream's answer while a stream that it is ordered with captures.
-            Err(error) if error.code() == Some(sys::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT.0) => {
-                Ok(true)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Whether other code is capturing the stream. It has the terms of [`Self::is_capturing`].
-    #[inline]
-    pub(crate) fn is_captured_by_others(&self) -> Result<bool> {
-        Ok(self.is_exposed() && self.is_capturing()?)
-    }
-
-    /// [`Self::is_captured_by_others`] for a stream that may have been closed.
-    pub(crate) fn is_open_and_captured(&self) -> Result<bool> {
-        if !self.is_exposed() || self.context.was_reset() {
-            return Ok(false);
-        }
-        let _current = self.device().enter()?;
-        let marks = self.marks.lock();
-        Ok(!marks.closed && self.is_capturing()?)
-    }
-
     /// Records a user's event, and returns the last epoch that it covers. The stream must be open,
     /// and a default stream's device must be current.
     ///
@@ -313,9 +55,9 @@ impl Timeline {
             return Ok(mark.event);
         }
         let marks = self.marks.lock();
-        let count = marks.list.len();
+        let count = marks.len();
         let is_due = count % MARKS_BETWEEN_QUERIES == 0 && self.is_running();
-        let middle = marks.list.get(count / 2).filter(|_| is_due).cloned();
+        let middle = marks.get(count / 2).filter(|_| is_due).cloned();
         drop(marks);
         if let Some(middle) = middle {
             self.query(&middle)?;
@@ -327,7 +69,7 @@ impl Timeline {
 
     /// The oldest mark, if it has been reached, nobody waits for it, and `keep` others are left.
     pub(crate) fn take_reached_mark(&self, keep: usize) -> Option<Mark> {
-        let list = &mut self.marks.try_lock()?.list;
+        let mut list = self.marks.try_lock()?;
         let oldest = list.front().filter(|_| list.len() > keep)?;
         (self.has_ended(oldest.epoch) && Shared::is_unique(&oldest.event)).then_some(())?;
         list.pop_front()
@@ -339,10 +81,10 @@ impl Timeline {
         let event = self.spare_event()?;
         // Declared last, so that the lock is released before anything above is dropped.
         let mut marks = self.marks.lock();
-        if marks.closed {
-            return Ok(marks.list.back().cloned().map_or(Cover::Lost, Cover::Mark));
+        if self.is_sealed() {
+            return Ok(marks.back().cloned().map_or(Cover::Lost, Cover::Mark));
         }
-        fallible::reserved(marks.list.try_reserve(1))?;
+        fallible::reserved(marks.try_reserve(1))?;
         if self.is_captured_by_others()? {
             return Ok(Cover::Captured);
         }
@@ -355,7 +97,7 @@ impl Timeline {
             return Ok(Cover::Captured);
         }
         let mark = Mark { epoch, event };
-        marks.list.push_back(mark.clone());
+        marks.push_back(mark.clone());
         Ok(Cover::Mark(mark))
     }
 
@@ -366,8 +108,8 @@ impl Timeline {
             return Ok(Cover::Finished);
         }
         let marks = self.marks.lock();
-        let earliest = marks.list.partition_point(|mark| mark.epoch < epoch);
-        if let Some(mark) = marks.list.get(earliest) {
+        let earliest = marks.partition_point(|mark| mark.epoch < epoch);
+        if let Some(mark) = marks.get(earliest) {
             return Ok(Cover::Mark(mark.clone()));
         }
         drop(marks);
@@ -398,9 +140,7 @@ impl Timeline {
             .is_err_and(|it| it.code() == Some(sys::CUDA_ERROR_INVALID_VALUE.0))
         {
             let mut marks = self.marks.lock();
-            marks
-                .list
-                .retain(|it| !Shared::same(&it.event, &mark.event));
+            marks.retain(|it| !Shared::same(&it.event, &mark.event));
         }
         result
     }
@@ -469,10 +209,10 @@ impl Timeline {
         let Some(marks) = self.marks.try_lock() else {
             return Ok(());
         };
-        let earliest = marks.list.partition_point(|mark| mark.epoch < epoch);
-        let nearest = marks.list.get(earliest).or(marks.list.back());
+        let earliest = marks.partition_point(|mark| mark.epoch < epoch);
+        let nearest = marks.get(earliest).or(marks.back());
         let nearest = nearest.filter(|it| !self.is_finished(it.epoch)).cloned();
-        let is_closed = marks.closed;
+        let is_closed = self.is_sealed();
         drop(marks);
         let is_passed = nearest.map_or(Ok(true), |mark| self.query(&mark))?;
         if !is_passed || is_closed || self.is_finished(epoch) {
@@ -492,7 +232,7 @@ impl Timeline {
     pub(crate) fn try_follow(&self, other: &Self, epoch: Epoch) -> Result<bool> {
         let covered = if other.is_finished(epoch) {
             return Ok(true);
-        } else if self.is_same_stream(other) && !other.marks.lock().closed {
+        } else if self.is_same_stream(other) && !other.is_sealed() {
             epoch
         } else if self.is_captured_by_others()? {
             // A capture may not depend on an event from outside it.
@@ -556,45 +296,6 @@ impl Timeline {
         }
         self.note_finished(epoch);
         Ok(())
-    }
-
-    /// Never touches the raw stream again.
-    pub(crate) fn seal(&self) {
-        self.marks.lock().closed = true;
-        self.exposed.store(false, Ordering::SeqCst);
-    }
-
-    pub(crate) fn is_sealed(&self) -> bool {
-        self.marks.try_lock().is_some_and(|marks| marks.closed)
-    }
-
-    /// Whether the stream is gone and all of its work has ended, so that nothing more can happen.
-    pub(crate) fn is_spent(&self) -> bool {
-        // The last epoch is read second, since it can change until the timeline is sealed.
-        self.is_sealed()
-            && self.has_ended(match self.kind {
-                StreamKind::GraphLife => Epoch::MAX,
-                _ => self.last_used(),
-            })
-    }
-
-    /// Whether only a wait for the whole device could tell that the stream's work has finished.
-    pub(crate) fn is_lost(&self) -> bool {
-        self.marks.try_lock().is_some_and(|marks| {
-            let last = self.last_used();
-            marks.closed
-                && !self.has_ended(last)
-                && marks.list.back().is_none_or(|it| it.epoch < last)
-        })
-    }
-
-    /// Destroys the events of a [spent](Self::is_spent) timeline. After this, dropping the timeline
-    /// calls nothing, and so is safe under a lock.
-    pub(crate) fn discard_marks(&self) {
-        if !self.stopped.load(Ordering::Acquire) {
-            self.note_finished(Epoch::MAX);
-        }
-        let _marks = core::mem::take(&mut self.marks.lock().list);
     }
 }
 

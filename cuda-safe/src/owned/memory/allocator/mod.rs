@@ -9,10 +9,9 @@
 //! more memory. Small and large blocks never share an arena, so a small buffer cannot keep a large
 //! page from going back.
 //!
-//! **Shrinking.** Housekeeping gives back what exceeds both the limit and the recent peak. The peak is
-//! forgotten after [`PEAK_LIFE`]. Memory whose free stalls goes back only while the device is idle.
-//!
 //! No driver call is made under the lock. A range that is being mapped or unmapped counts as used.
+
+mod shrinking;
 
 use core::mem;
 
@@ -23,11 +22,9 @@ use crate::owned::base::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use crate::owned::base::{
     Cleanup, ContextId, Device, Guard, Lock, MOST_DEVICES, PerDevice, clock, or_report,
 };
-use crate::owned::order::{Epoch, StreamKind, Timeline, housekeeping, release};
-use crate::{Error, Kind, Result, driver, fallible::Shared};
+use crate::owned::order::{Epoch, Timeline, housekeeping, release};
+use crate::{Error, Kind, Result, fallible::Shared};
 
-/// How long a program that has stopped allocating keeps its peak.
-const PEAK_LIFE: clock::Milliseconds = 600;
 /// Each of the two arenas has its page size, and the least that it reserves at a time.
 const PAGES: [usize; 2] = [SMALLEST_PAGE, 16 << 20];
 const SEGMENTS: [usize; 2] = [256 << 20, 16 << 30];
@@ -142,38 +139,8 @@ impl State {
         )
     }
 
-    /// The memory that is neither in use nor holds the temporaries of a graph that is alive.
-    fn kept(&self) -> usize {
-        let of_graphs = self.arenas.iter().flat_map(|arena| {
-            let lists = arena.lists().iter();
-            let lists = lists.filter(|it| {
-                it.owner.kind() == StreamKind::GraphLife && !it.owner.has_ended(it.latest)
-            });
-            lists.map(|list| arena.bytes_of(list.tag))
-        });
-        self.reserved
-            .saturating_sub(self.live + of_graphs.sum::<usize>())
-    }
-
     fn list_count(&self) -> usize {
         self.arenas.iter().map(|arena| arena.lists().len()).sum()
-    }
-
-    /// Starts a new period, and returns how much the recent ones justify keeping.
-    fn recent_need(&mut self) -> usize {
-        let (peak, trough, time) = (self.live, self.live, clock::now());
-        let is_recent = |demand: &Demand| time < demand.time + PEAK_LIFE;
-        let fresh = Demand { peak, trough, time };
-        let last = Some(mem::replace(&mut self.current, fresh)).filter(is_recent);
-        let earlier = Some(self.earlier).filter(is_recent);
-        // Buffers that come and go leave gaps, which would only have to be mapped again.
-        let need = |it: &Demand| it.peak + (it.peak / 2).min(2 * (it.peak - it.trough));
-        self.earlier = earlier
-            .into_iter()
-            .chain(last)
-            .max_by_key(need)
-            .unwrap_or(fresh);
-        need(&self.earlier).saturating_sub(self.live)
     }
 }
 
@@ -286,7 +253,7 @@ impl Allocator {
     /// Takes one step towards a run of `size` bytes. The lock comes back held, so that the caller has
     /// the new memory before anyone else.
     fn grow(self, backing: Backing, size: usize, tag: Tag) -> Result<Guard<'static, State>> {
-        housekeeping::set_shrink(shrink_both);
+        housekeeping::set_shrink(shrinking::shrink_both);
         let (class, page) = (class_of(size), PAGES[class_of(size)]);
         let entered = self.device.enter_relaxed()?;
         let hole = self.lock().arenas[class].take_hole(size, tag, page)?;
@@ -379,96 +346,6 @@ impl Allocator {
                 .clean(|owner, epoch| owner.id() != except && owner.has_ended(epoch));
         }
     }
-
-    /// Gives about `wanted` bytes of clean memory back to the driver, and returns whether it found any.
-    fn give_back(self, backing: Backing, wanted: usize) -> bool {
-        let mut given = 0;
-        for (class, page) in PAGES.into_iter().enumerate().rev() {
-            let (mut cursor, page) = (0, (backing == Backing::Mapped).then_some(page));
-            while given < wanted {
-                let mut state = self.lock();
-                let Some(unused) =
-                    state.arenas[class].take_unused(&mut cursor, page, wanted - given)
-                else {
-                    break;
-                };
-                state.reserved -= unused.size;
-                drop(state);
-                given += unused.size;
-                let _cleanup = Cleanup::enter(self.device);
-                // SAFETY: these are whole pages that nothing uses. If they stay mapped they are leaked.
-                let unmap = || or_report(unsafe { driver::mem_unmap(unused.address, unused.size) });
-                if page.is_none() || unused.size == 0 || unmap().is_some() {
-                    self.vacate(backing, class, unused.index);
-                }
-            }
-        }
-        given > 0
-    }
-
-    /// The backing, if there is any memory to give back.
-    fn backing_in_use(self) -> Option<Backing> {
-        let state = self.lock();
-        let (context, backing) = (state.context?, state.backing?);
-        drop(state);
-        (backing == Backing::Mapped || !context.was_reset()).then_some(backing)
-    }
-
-    /// Housekeeping's share. Returns whether it should come again.
-    fn shrink(self) -> bool {
-        let mut state = self.lock();
-        let (need, limit) = (state.recent_need(), self.limit());
-        let allowed = if limit == 0 { 0 } else { need.max(limit) };
-        let (kept, list_count) = (state.kept(), state.list_count());
-        drop(state);
-        if kept <= allowed && list_count <= MOST_LISTS {
-            return kept > limit;
-        }
-        let Some(backing) = self.backing_in_use() else {
-            return false;
-        };
-        let mut is_unfinished = false;
-        self.clean(CLEAN, |owner, epoch| {
-            is_unfinished |= !owner.poll(epoch) && owner.is_running() && !owner.is_lost()
-        });
-        if backing == Backing::Mapped || release::is_idle(self.device) {
-            let excess = self.lock().kept().saturating_sub(allowed);
-            self.give_back(backing, excess);
-        } else {
-            is_unfinished = true;
-        }
-        self.lock().kept() > limit && (is_unfinished || allowed > limit)
-    }
-
-    /// Gives back the memory that needs neither a wait nor a stall, and returns whether there was any.
-    pub(super) fn give_back_clean(self) -> bool {
-        self.backing_in_use() == Some(Backing::Mapped)
-            && self.give_back(Backing::Mapped, usize::MAX)
-    }
-
-    /// Waits for the work that may use free blocks, and gives back all that it can. Returns whether
-    /// there was any.
-    pub(super) fn trim(self) -> Result<bool> {
-        let Some(backing) = self.backing_in_use() else {
-            return Ok(false);
-        };
-        let mut result = Ok(());
-        self.clean(CLEAN, |owner, epoch| {
-            result = result.and(owner.wait_until_ended(epoch))
-        });
-        let has_given = self.give_back(backing, usize::MAX);
-        let mut state = self.lock();
-        (state.current.time, state.earlier.time) = (0, 0);
-        state.recent_need();
-        for arena in state.arenas.iter_mut().filter(|arena| arena.is_empty()) {
-            *arena = Arena::EMPTY;
-        }
-        result.map(|()| has_given)
-    }
-}
-
-fn shrink_both(device: Device) -> bool {
-    Allocator::for_device(device).shrink() | Allocator::for_pinned(device).shrink()
 }
 
 impl Block {
