@@ -79,7 +79,7 @@ pub(super) fn pin(size: usize) -> Result<*mut c_void> {
 }
 
 /// Puts memory behind whole pages. Each page is an allocation of its own, so that it can be unmapped
-/// alone. On failure nothing stays mapped.
+/// alone. `mapped` counts the bytes, which stay mapped after a failure too.
 ///
 /// # Safety
 ///
@@ -89,8 +89,9 @@ pub(super) unsafe fn map(
     address: CUdeviceptr,
     size: usize,
     page: usize,
+    mapped: &mut usize,
 ) -> Result<()> {
-    let (properties, mut mapped) = (properties(device), 0);
+    let properties = properties(device);
     let access = sys::CUmemAccessDesc {
         location: device.location(),
         flags: sys::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
@@ -98,16 +99,12 @@ pub(super) unsafe fn map(
     // SAFETY: the caller vouches for the range, and no work knows it yet. A mapping keeps its
     // allocation alive, so the handle is not needed afterwards.
     unsafe {
-        let result = (0..size / page).try_for_each(|_| {
+        (0..size / page).try_for_each(|_| {
             let handle = driver::mem_create(page, &properties)?;
-            let result = driver::mem_map(address + mapped as u64, page, 0, handle);
+            let result = driver::mem_map(address + *mapped as u64, page, 0, handle);
             or_report(driver::mem_release(handle));
-            result.map(|()| mapped += page)
-        });
-        let result = result.and_then(|()| driver::mem_set_access(address, size, &[access]));
-        if result.is_err() && mapped > 0 {
-            or_report(driver::mem_unmap(address, mapped));
-        }
-        result
+            result.map(|()| *mapped += page)
+        })?;
+        driver::mem_set_access(address, size, &[access])
     }
 }

@@ -149,14 +149,18 @@ pub(crate) fn timelines(device: Device) -> impl Iterator<Item = Shared<Timeline>
 }
 
 /// Counts a thread among those that hold resources which are in no list.
-struct InTransit(());
+struct InTransit {
+    _inside: Option<Entered>,
+}
 
 static IN_TRANSIT: AtomicUsize = AtomicUsize::new(0);
+static IS_IN_TRANSIT: ThreadLocal = ThreadLocal::new();
 
 impl InTransit {
     fn begin() -> Self {
         IN_TRANSIT.fetch_add(1, Ordering::AcqRel);
-        Self(())
+        let _inside = IS_IN_TRANSIT.enter();
+        Self { _inside }
     }
 }
 
@@ -188,7 +192,7 @@ impl Releasing {
     /// Waits until no other thread is in the middle of a release. Inside one it does nothing.
     pub(crate) fn wait_for_others() {
         // Another thread's callback may be waiting for this thread, so the wait is limited.
-        let (outside, deadline) = (IS_RELEASING.enter(), clock::now() + 2000);
+        let (outside, deadline) = (IS_IN_TRANSIT.enter(), clock::now() + 2000);
         let mut backoff = Backoff::default();
         while outside.is_some() && IN_TRANSIT.load(Ordering::Acquire) > 0 && clock::now() < deadline
         {

@@ -23,7 +23,7 @@ use crate::owned::base::{
     Cleanup, ContextId, Device, Guard, Lock, MOST_DEVICES, PerDevice, clock, or_report,
 };
 use crate::owned::order::{Epoch, Timeline, housekeeping, release};
-use crate::{Error, Kind, Result, fallible::Shared};
+use crate::{Error, Kind, Result, driver, fallible::Shared};
 
 /// Each of the two arenas has its page size, and the least that it reserves at a time.
 const PAGES: [usize; 2] = [SMALLEST_PAGE, 16 << 20];
@@ -271,9 +271,11 @@ impl Allocator {
             state.reserved += if backing == Backing::Mapped { 0 } else { size };
             return Ok(state);
         };
+        let mut size = 0;
         // SAFETY: the hole is reserved, and counts as used until it is freed or vacated below.
-        if let Err(error) = unsafe { backing::map(self.device, hole.address, hole.size, page) } {
-            self.vacate(backing, class, hole.index);
+        let mapped = unsafe { backing::map(self.device, hole.address, hole.size, page, &mut size) };
+        if let Err(error) = mapped {
+            self.vacate(backing, class, Taken { size, ..hole });
             return Err(error);
         }
         drop(entered);
@@ -318,8 +320,16 @@ impl Allocator {
         }
     }
 
-    fn vacate(self, backing: Backing, class: usize, index: Index) {
-        let segment = self.lock().arenas[class].vacate(index);
+    /// Takes the memory from a block that nothing uses. Pages that stay mapped are leaked.
+    fn vacate(self, backing: Backing, class: usize, block: Taken) {
+        if backing == Backing::Mapped && block.size > 0 {
+            let _cleanup = Cleanup::enter(self.device);
+            // SAFETY: these are whole pages that nothing uses.
+            if or_report(unsafe { driver::mem_unmap(block.address, block.size) }).is_none() {
+                return;
+            }
+        }
+        let segment = self.lock().arenas[class].vacate(block.index);
         if let Some((address, size)) = segment {
             self.free_segment(backing, address, size);
         }

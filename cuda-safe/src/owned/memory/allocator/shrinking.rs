@@ -6,11 +6,11 @@
 use core::mem;
 
 use super::{Allocator, Demand, MOST_LISTS, PAGES, State};
-use crate::owned::base::{Cleanup, Device, clock, or_report};
+use crate::Result;
+use crate::owned::base::{Device, clock};
 use crate::owned::memory::arena::{Arena, CLEAN};
 use crate::owned::memory::backing::Backing;
 use crate::owned::order::{StreamKind, release};
-use crate::{Result, driver};
 
 /// How long a program that has stopped allocating keeps its peak.
 const PEAK_LIFE: clock::Milliseconds = 600;
@@ -63,12 +63,7 @@ impl Allocator {
                 state.reserved -= unused.size;
                 drop(state);
                 given += unused.size;
-                let _cleanup = Cleanup::enter(self.device);
-                // SAFETY: these are whole pages that nothing uses. If they stay mapped they are leaked.
-                let unmap = || or_report(unsafe { driver::mem_unmap(unused.address, unused.size) });
-                if page.is_none() || unused.size == 0 || unmap().is_some() {
-                    self.vacate(backing, class, unused.index);
-                }
+                self.vacate(backing, class, unused);
             }
         }
         given > 0

@@ -197,7 +197,7 @@ impl Timeline {
 
     /// Whether `epoch` has [ended](Self::has_ended). It never blocks, and an error goes to the hook.
     pub(crate) fn poll(&self, epoch: Epoch) -> bool {
-        if !self.has_ended(epoch) && self.is_running() && !self.was_reset() {
+        if !self.has_ended(epoch) && self.is_running() && !self.is_lost() && !self.was_reset() {
             optional(self.noticing_fault(self.ask(epoch)));
         }
         self.has_ended(epoch)
