@@ -28,6 +28,8 @@
 #[macro_use]
 mod macros;
 
+#[doc(hidden)]
+pub mod elf;
 #[rustfmt::skip]
 #[allow(
 // The names, arities and documentation are C's.

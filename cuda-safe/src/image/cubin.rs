@@ -44,8 +44,7 @@ pub(super) fn check(image: &[u8]) -> Result<()> {
         "its header is not that of a 64-bit ELF file with both tables inside it"
     ))?;
     require(
-        elf.segments().all(|segment| segment.is_some())
-            && elf.sections().all(|section| section.bytes.is_some()),
+        elf.are_segments_inside() && elf.sections().all(|section| section.bytes.is_some()),
         damaged!("cubin", "a section or a segment ends outside the file"),
     )?;
     // No compiler is known to set it, and on ordinary machine code it crashes the driver.

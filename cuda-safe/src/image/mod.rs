@@ -17,14 +17,12 @@ macro_rules! damaged {
 }
 
 mod cubin;
-mod elf;
 mod fatbin;
 #[cfg(test)]
 mod tests;
 
-use self::elf::Elf;
-#[cfg(feature = "nvjitlink")]
-pub(crate) use self::elf::{HEADER_BYTES, architecture};
+use cuda_sys::elf::{self, Elf, field, part};
+
 use crate::Result;
 
 /// Functions that the driver supplies when it loads a module, and the start of its other names.
@@ -62,14 +60,4 @@ pub(crate) fn first_undefined_symbol(image: &[u8]) -> Option<&[u8]> {
     let is_supplied =
         |name: &[u8]| FROM_THE_DRIVER.contains(&name) || name.starts_with(SYSTEM_CALL);
     undefined.find_map(|(name, _)| (!is_supplied(name)).then_some(name))
-}
-
-fn part(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
-    bytes.get(offset.try_into().ok()?..offset.checked_add(size)?.try_into().ok()?)
-}
-
-/// A little-endian integer of `size` bytes, in a record that is known to be long enough.
-fn field(record: &[u8], offset: usize, size: usize) -> u64 {
-    let digits = record.get(offset..offset + size).unwrap_or_default().iter();
-    digits.rfold(0, |value, &byte| value << 8 | u64::from(byte))
 }

@@ -12,7 +12,10 @@ use super::{
     path,
     text::{self, Strings},
 };
-use crate::{Error, Result, fallible, image, nvjitlink, sys::nvjitlink as sys};
+use crate::{
+    Error, Result, fallible, nvjitlink,
+    sys::{elf, nvjitlink as sys},
+};
 
 /// Beside IR alone, nvJitLink 13.0 takes even a relocatable link for the whole program.
 const NOTHING: Input<'_> = Input {
@@ -120,12 +123,12 @@ impl<'a> Linker<'a> {
         let wanted = self.target.architecture();
         let (major, minor) = wanted.compute_capability();
         for (position, input) in inputs.iter().enumerate() {
-            let mut start = [0; image::HEADER_BYTES as usize];
+            let mut start = [0; elf::HEADER_BYTES as usize];
             if input.code.is_none() {
                 path::read_start(input.name.to_bytes(), &mut start)?;
             }
             let header = input.code.map_or(start.as_slice(), |(_, bytes)| bytes);
-            let Some(number) = image::architecture(header) else {
+            let Some(number) = elf::Header::new(header).and_then(elf::Header::architecture) else {
                 continue;
             };
             // The header does not have the `a` of `sm_90a`.

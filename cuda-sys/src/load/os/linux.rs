@@ -2,13 +2,12 @@
 
 use core::{
     ffi::{c_char, c_int, c_void},
-    mem::MaybeUninit,
     ptr::{self, NonNull},
     slice,
 };
 
 use super::File;
-use crate::load::Outcome;
+use crate::{elf, load::Outcome};
 
 // Before glibc 2.34 `dlopen` has a library of its own, which only `std` would otherwise link.
 #[cfg_attr(
@@ -71,36 +70,25 @@ pub(super) fn lacked_descriptors() -> bool {
 
 /// glibc dies of `SIGBUS` on a truncated library, and calls a foreign one "No such file".
 pub(super) fn inspect_contents(file: &File, size: u64) -> Result<(), Outcome> {
-    // SAFETY: an ELF header is all integers.
-    let header = unsafe { read::<libc::Elf64_Ehdr>(file, 0) };
-    let Some(header) = header.filter(|header| header.e_ident.starts_with(b"\x7fELF")) else {
+    let start = read::<{ elf::HEADER_BYTES as usize }>(file, 0);
+    let Some(header) = start.as_ref().and_then(|start| elf::Header::new(start)) else {
         return Ok(());
     };
-    let is_foreign = (cfg!(target_arch = "x86_64") && header.e_machine != libc::EM_X86_64)
-        || (cfg!(target_arch = "aarch64") && header.e_machine != libc::EM_AARCH64);
+    let machine = header.machine();
+    let is_foreign = (cfg!(target_arch = "x86_64") && machine != libc::EM_X86_64.into())
+        || (cfg!(target_arch = "aarch64") && machine != libc::EM_AARCH64.into());
     if is_foreign {
         return Err(Outcome::WrongArchitecture);
     }
-    for index in 0..u64::from(header.e_phnum) {
-        let offset = (header.e_phoff).saturating_add(index * u64::from(header.e_phentsize));
-        // SAFETY: a program header is all integers.
-        let segment = unsafe { read::<libc::Elf64_Phdr>(file, offset) };
-        if segment.is_none_or(|it| it.p_offset.saturating_add(it.p_filesz) > size) {
-            return Err(Outcome::Truncated);
-        }
-    }
-    Ok(())
+    let entry = |at| read::<{ elf::SEGMENT_BYTES as usize }>(file, at);
+    let mut entries = header.segment_entries().map(entry);
+    let is_whole = entries.all(|entry| entry.is_some_and(|it| elf::segment_end(&it) <= size));
+    is_whole.then_some(()).ok_or(Outcome::Truncated)
 }
 
-/// # Safety
-///
-/// Any bytes must be a valid `T`.
-unsafe fn read<T>(file: &File, offset: u64) -> Option<T> {
-    let mut value = MaybeUninit::<T>::uninit();
-    let offset = offset.try_into().ok()?;
-    // SAFETY: the buffer has room for a `T`, and is one if the read filled it.
-    unsafe {
-        let count = libc::pread(file.0, value.as_mut_ptr().cast(), size_of::<T>(), offset);
-        (count as usize == size_of::<T>()).then(|| value.assume_init())
-    }
+fn read<const SIZE: usize>(file: &File, offset: u64) -> Option<[u8; SIZE]> {
+    let (mut bytes, offset) = ([0; SIZE], offset.try_into().ok()?);
+    // SAFETY: the buffer has the length given.
+    let count = unsafe { libc::pread(file.0, bytes.as_mut_ptr().cast(), SIZE, offset) };
+    (count as usize == SIZE).then_some(bytes)
 }

@@ -1,81 +1,108 @@
 //! The tables of a 64-bit, little-endian ELF file. Nothing here reads outside the file.
+//!
+//! The loader reads shared libraries with it, and `cuda-safe` reads cubins. It is not a stable API.
 
-use super::{field, part};
+#![allow(missing_docs, reason = "the names are ELF's own")]
 
-pub(super) const MAGIC: &[u8] = b"\x7fELF";
+pub const MAGIC: &[u8] = b"\x7fELF";
 
-pub(crate) const HEADER_BYTES: u64 = 64;
-const SEGMENT_BYTES: u64 = 56;
+pub const HEADER_BYTES: u64 = 64;
+pub const SEGMENT_BYTES: u64 = 56;
 const SECTION_BYTES: u64 = 64;
-pub(super) const SYMBOL_BYTES: u64 = 24;
+pub const SYMBOL_BYTES: u64 = 24;
 
-pub(super) const SHT_SYMTAB: u64 = 2;
-pub(super) const SHT_STRTAB: u64 = 3;
+pub const SHT_SYMTAB: u64 = 2;
+pub const SHT_STRTAB: u64 = 3;
 /// `SHT_NULL`, `SHT_NOBITS`, and CUDA's types for global, local, shared and reserved shared memory
 /// in relocatable code: sections that have a size and no bytes in the file.
 const EMPTY_SECTIONS: [u64; 6] = [0, 8, 0x7000_0007, 0x7000_0009, 0x7000_000a, 0x7000_0015];
 
-pub(super) const SHN_UNDEF: u64 = 0;
-pub(super) const SHN_ABS: u64 = 0xfff1;
-pub(super) const SHN_COMMON: u64 = 0xfff2;
+pub const SHN_UNDEF: u64 = 0;
+pub const SHN_ABS: u64 = 0xfff1;
+pub const SHN_COMMON: u64 = 0xfff2;
 /// The real index does not fit its field, and is kept elsewhere.
-pub(super) const SHN_XINDEX: u64 = 0xffff;
+pub const SHN_XINDEX: u64 = 0xffff;
 
 #[derive(Clone, Copy)]
-pub(super) struct Elf<'a> {
+pub struct Elf<'a> {
     file: &'a [u8],
     segments: &'a [u8],
     sections: &'a [u8],
     /// The index of the section with the sections' names.
-    pub(super) names: u64,
-    pub(super) is_relocatable: bool,
+    pub names: u64,
+    pub is_relocatable: bool,
     /// The lowest of the header's flags, which is part of the architecture before ABI 8.
-    pub(super) has_first_flag: bool,
+    pub has_first_flag: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Section<'a> {
-    pub(super) name: u64,
-    pub(super) kind: u64,
-    pub(super) flags: u64,
-    pub(super) size: u64,
-    pub(super) link: u64,
-    pub(super) info: u64,
-    pub(super) alignment: u64,
-    pub(super) entry_size: u64,
+pub struct Section<'a> {
+    pub name: u64,
+    pub kind: u64,
+    pub flags: u64,
+    pub size: u64,
+    pub link: u64,
+    pub info: u64,
+    pub alignment: u64,
+    pub entry_size: u64,
     /// What the file has of it, or `None` if that is not within the file.
-    pub(super) bytes: Option<&'a [u8]>,
+    pub bytes: Option<&'a [u8]>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Symbol {
-    pub(super) name: u64,
-    pub(super) binding: u64,
-    pub(super) kind: u64,
+pub struct Symbol {
+    pub name: u64,
+    pub binding: u64,
+    pub kind: u64,
     other: u64,
-    pub(super) section: u64,
-    pub(super) value: u64,
-    pub(super) size: u64,
+    pub section: u64,
+    pub value: u64,
+    pub size: u64,
 }
 
-/// The number of the architecture, such as 90, if this is the header of a cubin.
-pub(crate) fn architecture(header: &[u8]) -> Option<u32> {
-    const EM_CUDA: u64 = 190;
+/// The start of a file, for a reader that does not have the rest in memory.
+#[derive(Clone, Copy)]
+pub struct Header<'a>(&'a [u8]);
 
-    (header.starts_with(MAGIC) && field(header, 18, 2) == EM_CUDA).then_some(())?;
-    // It is in the flags, where version 8 of the ABI moved it up by a byte.
-    let offset = if field(header, 8, 1) < 8 { 48 } else { 49 };
-    header.get(offset).map(|&number| number.into())
+impl<'a> Header<'a> {
+    pub fn new(start: &'a [u8]) -> Option<Self> {
+        let header = part(start, 0, HEADER_BYTES)?;
+        header.starts_with(MAGIC).then_some(Self(header))
+    }
+
+    pub fn machine(self) -> u64 {
+        field(self.0, 18, 2)
+    }
+
+    /// The number of the architecture, such as 90, if this is a cubin.
+    pub fn architecture(self) -> Option<u32> {
+        const EM_CUDA: u64 = 190;
+
+        // It is in the flags, where version 8 of the ABI moved it up by a byte.
+        let offset = if field(self.0, 8, 1) < 8 { 48 } else { 49 };
+        (self.machine() == EM_CUDA).then_some(field(self.0, offset, 1) as u32)
+    }
+
+    /// The offset of each segment's entry.
+    pub fn segment_entries(self) -> impl Iterator<Item = u64> {
+        let (first, step) = (field(self.0, 32, 8), field(self.0, 54, 2));
+        (0..field(self.0, 56, 2)).map(move |index| first.saturating_add(index * step))
+    }
+}
+
+/// The offset just past the bytes that a segment with this entry has in the file.
+pub fn segment_end(entry: &[u8]) -> u64 {
+    field(entry, 8, 8).saturating_add(field(entry, 32, 8))
 }
 
 impl<'a> Elf<'a> {
     /// There is none unless the header and both tables are within the file, and the first section
     /// is the null one.
-    pub(super) fn new(file: &'a [u8]) -> Option<Self> {
+    pub fn new(file: &'a [u8]) -> Option<Self> {
         const ET_REL: u64 = 1;
 
-        let header = part(file, 0, HEADER_BYTES)?;
-        let is_usual = header.starts_with(MAGIC) && part(header, 4, 2)? == [2, 1];
+        let Header(header) = Header::new(file)?;
+        let is_usual = part(header, 4, 2)? == [2, 1];
         (is_usual && field(header, 52, 2) == HEADER_BYTES).then_some(())?;
         let table = |offset, count: u64, entry_size, expected: u64| {
             (count == 0 || entry_size == expected).then_some(())?;
@@ -109,13 +136,12 @@ impl<'a> Elf<'a> {
         })
     }
 
-    /// The bytes of each segment, or `None` for one that is not within the file.
-    pub(super) fn segments(self) -> impl Iterator<Item = Option<&'a [u8]>> {
-        let entries = self.segments.chunks_exact(SEGMENT_BYTES as usize);
-        entries.map(move |entry| part(self.file, field(entry, 8, 8), field(entry, 32, 8)))
+    pub fn are_segments_inside(self) -> bool {
+        let mut entries = self.segments.chunks_exact(SEGMENT_BYTES as usize);
+        entries.all(|entry| segment_end(entry) <= self.file.len() as u64)
     }
 
-    pub(super) fn section(self, index: u64) -> Option<Section<'a>> {
+    pub fn section(self, index: u64) -> Option<Section<'a>> {
         let entry = part(
             self.sections,
             index.checked_mul(SECTION_BYTES)?,
@@ -138,19 +164,19 @@ impl<'a> Elf<'a> {
         })
     }
 
-    pub(super) fn sections(self) -> impl Iterator<Item = Section<'a>> {
+    pub fn sections(self) -> impl Iterator<Item = Section<'a>> {
         (0..).map_while(move |index| self.section(index))
     }
 
     /// The string at `offset` of the string table in section `table`.
-    pub(super) fn string(self, table: u64, offset: u64) -> Option<&'a [u8]> {
+    pub fn string(self, table: u64, offset: u64) -> Option<&'a [u8]> {
         let table = self.section(table).filter(|it| it.kind == SHT_STRTAB)?;
         let rest = table.bytes?.get(offset.try_into().ok()?..)?;
         Some(core::ffi::CStr::from_bytes_until_nul(rest).ok()?.to_bytes())
     }
 
     /// The symbols with global binding, and their names.
-    pub(super) fn globals(self) -> impl Iterator<Item = (&'a [u8], Symbol)> {
+    pub fn globals(self) -> impl Iterator<Item = (&'a [u8], Symbol)> {
         const STB_GLOBAL: u64 = 1;
 
         let tables = self.sections().filter(|table| table.kind == SHT_SYMTAB);
@@ -163,17 +189,17 @@ impl<'a> Elf<'a> {
 
 impl<'a> Section<'a> {
     /// Whether its size counts bytes of the file.
-    pub(super) fn is_in_file(self) -> bool {
+    pub fn is_in_file(self) -> bool {
         !EMPTY_SECTIONS.contains(&self.kind)
     }
 
     /// Its whole entries of `size` bytes.
-    pub(super) fn entries(self, size: u64) -> impl Iterator<Item = &'a [u8]> {
+    pub fn entries(self, size: u64) -> impl Iterator<Item = &'a [u8]> {
         self.bytes.unwrap_or_default().chunks_exact(size as usize)
     }
 
     /// Its entries, if it is a symbol table.
-    pub(super) fn symbols(self) -> impl Iterator<Item = Symbol> {
+    pub fn symbols(self) -> impl Iterator<Item = Symbol> {
         self.entries(SYMBOL_BYTES).map(|entry| Symbol {
             name: field(entry, 0, 4),
             binding: field(entry, 4, 1) >> 4,
@@ -187,7 +213,7 @@ impl<'a> Section<'a> {
 }
 
 impl Symbol {
-    pub(super) fn is_defined(self) -> bool {
+    pub fn is_defined(self) -> bool {
         const MEMORY_SPACE: u64 = 0xe0;
         const SHARED: u64 = 0x40;
 
@@ -195,4 +221,15 @@ impl Symbol {
         let is_dynamic = self.other & MEMORY_SPACE == SHARED && self.size == 0;
         !is_dynamic && ![SHN_UNDEF, SHN_COMMON].contains(&self.section)
     }
+}
+
+/// The `size` bytes at `offset`, if they are all there.
+pub fn part(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
+    bytes.get(offset.try_into().ok()?..offset.checked_add(size)?.try_into().ok()?)
+}
+
+/// A little-endian integer of `size` bytes, in a record that is known to be long enough.
+pub fn field(record: &[u8], offset: usize, size: usize) -> u64 {
+    let digits = record.get(offset..offset + size).unwrap_or_default().iter();
+    digits.rfold(0, |value, &byte| value << 8 | u64::from(byte))
 }
