@@ -200,7 +200,12 @@ impl<'a> Section<'a> {
 
     /// Its entries, if it is a symbol table.
     pub fn symbols(self) -> impl Iterator<Item = Symbol> {
-        self.entries(SYMBOL_BYTES).map(|entry| Symbol {
+        (0..).map_while(move |index| self.symbol(index))
+    }
+
+    pub fn symbol(self, index: u64) -> Option<Symbol> {
+        let entry = part(self.bytes?, index.checked_mul(SYMBOL_BYTES)?, SYMBOL_BYTES)?;
+        Some(Symbol {
             name: field(entry, 0, 4),
             binding: field(entry, 4, 1) >> 4,
             kind: field(entry, 4, 1) & 0xf,

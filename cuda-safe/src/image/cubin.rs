@@ -3,8 +3,12 @@
 //! NVIDIA does not document its section types. Those named here are as NVRTC and nvcc write them,
 //! and any other is held only to the rules of ELF. Machine code and debug information go unread.
 
+use core::ops::RangeInclusive;
+
 use super::{
-    elf::{Elf, SHN_ABS, SHN_COMMON, SHN_UNDEF, SHN_XINDEX, SHT_SYMTAB, SYMBOL_BYTES, Section},
+    elf::{
+        Elf, SHN_ABS, SHN_COMMON, SHN_UNDEF, SHN_XINDEX, SHT_SYMTAB, SYMBOL_BYTES, Section, Symbol,
+    },
     field, part,
 };
 use crate::{Error, Result};
@@ -13,9 +17,18 @@ const SHT_RELA: u64 = 4;
 const SHT_NOTE: u64 = 7;
 const SHT_REL: u64 = 9;
 const SHT_SYMTAB_SHNDX: u64 = 18;
+const SHF_ALLOC: u64 = 2;
 const SHF_EXECINSTR: u64 = 4;
 const STB_WEAK: u64 = 2;
+const STT_OBJECT: u64 = 1;
 const STT_FUNC: u64 = 2;
+const STT_SECTION: u64 = 3;
+const STT_FILE: u64 = 4;
+/// A texture, a sampler and a surface. The driver makes each of them, and it has no address.
+const REFERENCES: RangeInclusive<u64> = 10..=12;
+const STT_CUDA_OBJECT: u64 = 13;
+/// The types of relocation that store a symbol's address as data.
+const ADDRESSES: RangeInclusive<u64> = 1..=4;
 
 const ATTRIBUTES: u64 = 0x7000_0000;
 const CALL_GRAPH: u64 = 0x7000_0001;
@@ -83,7 +96,10 @@ fn check_section(elf: Elf<'_>, section: Section<'_>) -> Result<()> {
     }
     let subject = elf.section(section.info).ok_or(INFO)?;
     match section.kind {
-        SHT_REL | SHT_RELA | MERCURY_RELA => check_relocations(section, subject, symbol_count()?),
+        SHT_REL | SHT_RELA | MERCURY_RELA => {
+            symbol_count()?;
+            check_relocations(section, subject, linked)
+        }
         ATTRIBUTES | MERCURY_ATTRIBUTES => check_attributes(section, Some(symbol_count()?)),
         COMPATIBILITY => check_attributes(section, None),
         CALL_GRAPH | PROTOTYPES => {
@@ -135,6 +151,10 @@ fn check_symbols(elf: Elf<'_>, symbols: Section<'_>) -> Result<()> {
             symbol.binding <= STB_WEAK,
             damaged!("cubin", "a symbol is not local, global or weak"),
         )?;
+        require(
+            is_possible(symbol),
+            damaged!("cubin", "a symbol's type does not suit its section"),
+        )?;
         match symbol.section {
             SHN_UNDEF | SHN_ABS | SHN_COMMON => continue,
             SHN_XINDEX if has_long_indices => continue,
@@ -157,11 +177,29 @@ fn check_symbols(elf: Elf<'_>, symbols: Section<'_>) -> Result<()> {
     Ok(())
 }
 
-fn check_relocations(section: Section<'_>, subject: Section<'_>, symbol_count: u64) -> Result<()> {
+fn is_possible(symbol: Symbol) -> bool {
+    match (symbol.kind, symbol.section) {
+        (kind, section) if REFERENCES.contains(&kind) => section == SHN_UNDEF && symbol.size == 0,
+        (kind, SHN_COMMON) => matches!(kind, STT_OBJECT | STT_CUDA_OBJECT),
+        (STT_FUNC | STT_SECTION, SHN_ABS) => false,
+        (kind, _) => kind <= STT_FILE || kind == STT_CUDA_OBJECT,
+    }
+}
+
+fn check_relocations(
+    section: Section<'_>,
+    subject: Section<'_>,
+    symbols: Section<'_>,
+) -> Result<()> {
     let size = if section.kind == SHT_REL { 16 } else { 24 };
     let length = subject.bytes.unwrap_or_default().len() as u64;
     table(section, size)?.try_for_each(|entry| {
-        require(field(entry, 12, 4) < symbol_count, SYMBOL_INDEX)?;
+        let symbol = symbols.symbol(field(entry, 12, 4)).ok_or(SYMBOL_INDEX)?;
+        let is_address = subject.flags & SHF_ALLOC != 0 && ADDRESSES.contains(&field(entry, 8, 4));
+        require(
+            !is_address || !REFERENCES.contains(&symbol.kind),
+            damaged!("cubin", "a relocation takes the address of a texture"),
+        )?;
         require(
             subject.kind == MERCURY_CODE || field(entry, 0, 8) < length,
             damaged!("cubin", "a relocation is outside its section"),

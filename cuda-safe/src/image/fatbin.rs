@@ -7,8 +7,8 @@ pub(super) const MAGIC: &[u8] = &0xba55_ed50_u32.to_le_bytes();
 
 const HEADER_BYTES: u64 = 16;
 const ENTRY_HEADER_BYTES: u64 = 64;
-/// The kind of an entry.
-const PTX: u64 = 1;
+/// The kinds of entry that the driver compiles: PTX and link-time IR.
+const COMPILED: [u64; 2] = [1, 8];
 
 pub(super) fn check(image: &[u8]) -> Result<()> {
     const CUT: Error = damaged!("fatbin", "an entry ends outside the file");
@@ -41,7 +41,7 @@ fn check_header(header: &[u8], code: &[u8]) -> Option<()> {
     let (compressed_size, options_at) = (field(header, 16, 4), field(header, 20, 4));
     part(code, 0, compressed_size)?;
     string(32)?;
-    // The driver reads the options of PTX even if their offset is zero.
-    let has_options = options_at != 0 || field(header, 0, 2) == PTX;
+    // The driver reads the options of what it compiles even if their offset is zero.
+    let has_options = options_at != 0 || COMPILED.contains(&field(header, 0, 2));
     (!has_options || string(options_at).is_some()).then_some(())
 }

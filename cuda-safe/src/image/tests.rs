@@ -119,6 +119,10 @@ fn the_first_value_out_of_range_is_refused_in_every_field() {
         ((SYMBOLS + 32, 8, 1), "symbol ends"),
         ((SYMBOLS + 52, 1, 0x32), "local, global or weak"),
         ((SYMBOLS + 54, 2, 1), "not code"),
+        ((SYMBOLS + 28, 1, 0x1a), "type does not suit"),
+        ((SYMBOLS + 28, 1, 0x17), "type does not suit"),
+        ((SYMBOLS + 30, 2, 0xfff1), "type does not suit"),
+        ((SYMBOLS + 54, 2, 0xfff2), "type does not suit"),
         ((48, 1, 1), "flags"),
         ((RELOCATION, 8, 16), "relocation"),
         ((RELOCATION + 12, 4, 3), "symbol that is not there"),
@@ -143,8 +147,22 @@ fn the_first_value_out_of_range_is_refused_in_every_field() {
     {
         assert_damaged(&with(fatbin(&cubin()), &[field]), "the fatbin");
     }
-    let ptx_without_options = [(16, 4, 0x0101_0001), (36, 4, 0)];
-    assert_damaged(&with(fatbin(&cubin()), &ptx_without_options), "options");
+    for kind in [0x0101_0001, 0x0101_0008] {
+        let without_options = [(16, 4, kind), (36, 4, 0)];
+        assert_damaged(&with(fatbin(&cubin()), &without_options), "options");
+    }
+}
+
+#[test]
+fn a_texture_has_a_handle_and_no_address() {
+    let texture = |kind| {
+        with(
+            cubin(),
+            &[(SYMBOLS + 52, 1, 0x1a), (RELOCATION + 8, 4, kind)],
+        )
+    };
+    assert_eq!(check(&texture(6)), Some(Ok(())));
+    assert_damaged(&texture(2), "address of a texture");
 }
 
 #[test]
