@@ -7,7 +7,7 @@ use cuda_tests::compiling::{HOPPER, Outcome};
 use fastrand::Rng;
 
 /// Ways to include `inner.h`, where `ROOT` stands for the current folder.
-const SPELLINGS: [&str; 14] = [
+const SPELLINGS: [&str; 16] = [
     "#include <inner.h>",
     "#include \"inner.h\"",
     "#define MARK 1\n#include <inner.h>",
@@ -21,6 +21,8 @@ const SPELLINGS: [&str; 14] = [
     "%:include <../aside/inner.h>",
     "#if __has_include(<sub/inner.h>)\n#include <sub/inner.h>\n#endif",
     "#if __has_include(\"../sources/inner.h\")\n#include <inner.h>\n#endif",
+    "#define J(a, b) a##b\n#if !J(__has_, include)(<../aside/late.h>)\n#include <inner.h>\n#endif",
+    "#if !/* defined */__has_include(<../aside/late.h>)\n#include <inner.h>\n#endif",
     "#if __LINE__ < 3\n#include <inner.h>\n#endif",
 ];
 /// Where a header may be: on an include path, under one, beside a source, or elsewhere.
@@ -131,6 +133,7 @@ impl Project {
 
         // These edits are outside the include paths, and so leave the most to be reused.
         write(random, "aside", "inner")?;
+        write(random, "aside", "late")?;
         let beside_a_source = pick(random, &[".", "sources"]);
         write(random, beside_a_source, "late")?;
         if let [_, (_, text)] = &mut self.in_memory[..] {

@@ -3,6 +3,9 @@
 //! No macro can produce a directive's keyword, so each use of a file has its keyword in the text
 //! once the lines are spliced. Every such keyword must be followed by a literal name. Comments,
 //! strings and conditions are not told apart, which can only find too much.
+//!
+//! A macro can paste together the name of a test for a file, or of the time. The first piece is then
+//! a word of the text, so no word may be the start of such a name.
 
 use alloc::vec::Vec;
 
@@ -19,6 +22,14 @@ pub(super) enum Name<'a> {
 type Visit<'a> = &'a mut dyn FnMut(Name<'_>) -> Result<(), Uncertain>;
 
 const NOT_LITERAL: Uncertain = Uncertain::Because("a header's name is not written out");
+
+const VARYING: [&str; 4] = ["__DATE__", "__TIME__", "__TIMESTAMP__", "__BASE_FILE__"];
+/// The compiler's tests for a file, and the toolkit's macro for one.
+const TESTS: [&str; 3] = ["__has_include_next", "__has_embed", "_CCCL_HAS_INCLUDE"];
+
+fn starts_one_of(names: &[&str], word: &[u8]) -> bool {
+    !word.is_empty() && names.iter().any(|name| name.as_bytes().starts_with(word))
+}
 
 /// Visits every name, unless the text can depend on something that has no literal name.
 pub(super) fn for_each(text: &[u8], visit: Visit<'_>) -> Result<(), Uncertain> {
@@ -50,14 +61,22 @@ pub(super) fn for_each(text: &[u8], visit: Visit<'_>) -> Result<(), Uncertain> {
                     "a directive changes where headers are found",
                 ));
             }
-            b"__DATE__" | b"__TIME__" | b"__TIMESTAMP__" | b"__BASE_FILE__" => {
+            _ if starts_one_of(&VARYING, word) => {
                 return Err(Uncertain::Because(
-                    "the text uses the time or the source's name",
+                    "the text uses the time or the source's name, or a word that they start with",
                 ));
             }
-            _ if is_test(word) && !matches!(previous, b"ifdef" | b"ifndef" | b"defined") => {
-                let operand = rest.trim_ascii_start().strip_prefix(b"(");
-                visit(literal(operand.ok_or(NOT_LITERAL)?)?)?;
+            _ if is_test(word) => {
+                let is_adjacent = gap.iter().all(|byte| b" \t(".contains(byte));
+                if !(is_adjacent && matches!(previous, b"ifdef" | b"ifndef" | b"defined")) {
+                    let operand = rest.trim_ascii_start().strip_prefix(b"(");
+                    visit(literal(operand.ok_or(NOT_LITERAL)?)?)?;
+                }
+            }
+            _ if starts_one_of(&TESTS, word) => {
+                return Err(Uncertain::Because(
+                    "a word may be pasted into __has_include",
+                ));
             }
             _ => {}
         }
@@ -182,6 +201,10 @@ mod tests {
             "#define CONFIG \"/etc/a.h\"",
             "#define CONFIG <../a.h>",
             "auto when = __TIME__;",
+            "auto when = JOIN(__TI, ME__);",
+            "#if JOIN(__has_, include)(<a>)",
+            "#define TEST _ ## _has_inc ## lude",
+            "#define TEST /* defined */ __has_include",
         ] {
             assert_eq!(names(text), None, "{text}");
         }
