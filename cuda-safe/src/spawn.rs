@@ -11,6 +11,7 @@ pub(crate) use system::Thread;
 ///
 /// What `job` captures must be usable from another thread.
 #[cfg(any(feature = "nvrtc", feature = "nvjitlink"))]
+#[allow(dead_code, reason = "with glibc only the linker needs it")]
 pub(crate) unsafe fn with_stack(stack_bytes: usize, mut job: &mut dyn FnMut()) -> bool {
     extern "system" fn run(job: *mut c_void) -> system::Exit {
         // SAFETY: `with_stack` passes its job, and leaves it alone until this thread has ended.

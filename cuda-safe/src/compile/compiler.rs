@@ -42,6 +42,7 @@ pub struct Compiler {
     /// The include paths that are taken not to change.
     pub(super) fixed: Strings,
     pub(super) toolkit: Option<Vec<u8>>,
+    pub(super) has_disk_cache: bool,
     #[cfg(feature = "std")]
     pub(super) precompiled: Mode,
     mistake: Option<Error>,
@@ -57,6 +58,7 @@ impl Compiler {
             header_texts: Strings::default(),
             fixed: Strings::default(),
             toolkit: None,
+            has_disk_cache: false,
             #[cfg(feature = "std")]
             precompiled: Mode::Automatic(None),
             mistake: None,
@@ -221,6 +223,16 @@ impl Compiler {
     /// Takes functions and variables without an execution space for `__device__`.
     pub fn default_device(self) -> Self {
         self.with(format_args!("--device-as-default-execution-space"))
+    }
+
+    /// Lets NVRTC use the driver's cache on disk, which skips code generation for a source that any
+    /// process has compiled before.
+    ///
+    /// Compiling then initialises CUDA, and the log of a result from the cache lacks the
+    /// assembler's warnings and reports.
+    pub fn nvrtc_cache(mut self) -> Self {
+        self.has_disk_cache = true;
+        self
     }
 
     /// Passes one argument to NVRTC as it is.

@@ -44,10 +44,10 @@ mod precompiled;
 mod program;
 #[cfg(feature = "nvrtc")]
 mod source;
+#[cfg(any(feature = "nvrtc", feature = "nvjitlink"))]
+mod stack;
 mod target;
 mod text;
-#[cfg(any(feature = "nvrtc", feature = "nvjitlink"))]
-mod thread;
 #[cfg(feature = "nvrtc")]
 mod toolkit;
 

@@ -92,8 +92,8 @@ pub(super) fn variable(name: &core::ffi::CStr) -> Result<Option<Vec<u8>>> {
     (!value.is_empty()).then(copy).transpose()
 }
 
-/// Fills as much of `start` as the file has bytes for, and tells whether it could be opened.
-pub(super) fn read_start(path: &[u8], start: &mut [u8]) -> Result<bool> {
+/// Fills as much of `start` as the file has bytes for, and tells how many if it could be opened.
+pub(super) fn read_start(path: &[u8], start: &mut [u8]) -> Result<Option<usize>> {
     unsafe extern "C" {
         fn fopen(path: *const c_char, mode: *const c_char) -> *mut c_void;
         fn fread(to: *mut c_void, size: usize, count: usize, file: *mut c_void) -> usize;
@@ -106,10 +106,11 @@ pub(super) fn read_start(path: &[u8], start: &mut [u8]) -> Result<bool> {
     // while it is open.
     unsafe {
         let file = fopen(path.as_ptr().cast(), mode.as_ptr());
-        if !file.is_null() {
-            fread(start.as_mut_ptr().cast(), 1, start.len(), file);
-            fclose(file);
+        if file.is_null() {
+            return Ok(None);
         }
-        Ok(!file.is_null())
+        let count = fread(start.as_mut_ptr().cast(), 1, start.len(), file);
+        fclose(file);
+        Ok(Some(count))
     }
 }

@@ -6,8 +6,9 @@ use core::ffi::CStr;
 use super::{
     CompileError, Compiler, Format, Image, Source,
     error::{Outcome, invalid},
+    stack,
     text::{self, Strings},
-    thread, toolkit,
+    toolkit,
 };
 use crate::{CStrPtr, Error, Result, fallible, nvrtc, report, sys::nvrtc as sys};
 
@@ -76,9 +77,12 @@ impl<'a> Unit<'a> {
 
     /// Turns off what NVRTC does to the whole process.
     fn keep_process_as_it_is(&mut self) -> Result<()> {
-        // Its cache initialises CUDA, after which a forked child cannot use it.
-        self.options.push(&[b"--no-cache"])?;
-        // It raises the main thread's stack limit while it runs, though it runs on our thread.
+        // Its cache initialises CUDA, after which a forked child cannot use it. Even where that has
+        // happened anyway, a result from the cache lacks the assembler's warnings.
+        if !self.compiler.has_disk_cache {
+            self.options.push(&[b"--no-cache"])?;
+        }
+        // It raises the main thread's stack limit while it runs, though it runs on our stack.
         let mut given = self
             .compiler
             .options
@@ -137,7 +141,7 @@ impl<'a> Unit<'a> {
             for expression in self.expressions.iter().filter(|_| instead.is_none()) {
                 nvrtc::add_name_expression(raw, expression)?;
             }
-            thread::run(&mut || program.result = nvrtc::compile_program(raw, &options))?;
+            stack::run(&mut || program.result = nvrtc::compile_program(raw, &options))?;
             let size = nvrtc::get_program_log_size(raw)?;
             text::read(size, |log| nvrtc::get_program_log(raw, log))?
         };

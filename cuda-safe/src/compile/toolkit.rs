@@ -152,7 +152,8 @@ fn find<'a>(
     release: Option<Release>,
 ) -> Result<Option<&'a [u8]>> {
     for folder in folders.bytes() {
-        let has_it = path::read_start(&path::join(folder, package.witness.as_bytes())?, &mut [])?;
+        let has_it =
+            path::read_start(&path::join(folder, package.witness.as_bytes())?, &mut [])?.is_some();
         if has_it && (release.is_none() || release_of(folder)? == release) {
             return Ok(Some(folder));
         }

@@ -1,6 +1,10 @@
 //! Linking with nvJitLink, and packing with nvFatbin.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use cuda_safe::compile::{
     Architecture, CompileError, Compiler, Fatbin, Format, Image, Linker, Source, Target,
@@ -211,6 +215,49 @@ fn a_symbol_defined_twice_is_an_error_unless_the_language_allows_it() -> Outcome
     Ok(())
 }
 
+/// Builds a static library whose objects hold these units as nvcc's do, and one with no device code.
+fn archive(folder: &Path, target: Target, texts: &[&str]) -> Outcome<PathBuf> {
+    let run = |command: &str| {
+        let mut shell = Command::new("sh");
+        let status = shell.args(["-c", command]).current_dir(folder).status();
+        assert!(status.unwrap().success(), "{command}");
+    };
+    run("rm -f lib.a && cc -c -x c /dev/null -o host.o && ar rc lib.a host.o");
+    for (number, text) in texts.iter().enumerate() {
+        let image = Compiler::new(target).relocatable().compile(*text)?;
+        std::fs::write(folder.join("unit"), Fatbin::new().input(&image).pack()?)?;
+        let assembly = format!(
+            ".section __nv_module_id, \"a\"\n.asciz \"unit{number}\"\n\
+             .section .nvFatBinSegment, \"aw\"\n.quad 0x1466243b1, 0, 0\n\
+             .section __nv_relfatbin, \"a\"\n.balign 8\n.incbin \"unit\"\n"
+        );
+        std::fs::write(folder.join("unit.s"), assembly)?;
+        let object = format!("an_object_with_a_long_name_{number}.o");
+        run(&format!("cc -c unit.s -o {object} && ar r lib.a {object}"));
+    }
+    Ok(folder.join("lib.a"))
+}
+
+fn a_symbol_defined_twice_in_one_archive_is_an_error() -> Outcome {
+    if !cuda_tests::on_mock() || !cfg!(target_os = "linux") {
+        cuda_tests::skip("it needs Linux and a C compiler, which a GPU's machine may lack");
+    }
+    let (folder, [caller, _]) = (tempfile::tempdir()?, units(CUBIN)?);
+    let other = "__device__ int other() { return 1; }";
+    for target in [CUBIN, IR] {
+        let link = |texts: &[&str]| -> Outcome<_> {
+            let file = archive(folder.path(), target, texts)?;
+            // SAFETY: `ar` made the file, from what nvFatbin made.
+            Ok(unsafe { Linker::new(CUBIN).input(&caller).file(&file) }.link())
+        };
+        link(&[other, CALLEE])??;
+        let failure = link(&[CALLEE, other, CALLEE])?.unwrap_err();
+        assert!(failure.log().contains("_Z6answerv"), "{failure}");
+        assert!(failure.log().contains("member 4 of"), "{failure}");
+    }
+    Ok(())
+}
+
 fn a_complaint_after_link_time_optimisation_does_not_crash() -> Outcome {
     let ([ir_caller, ir_callee], [caller, _]) = (units(IR)?, units(CUBIN)?);
     Linker::new(CUBIN)
@@ -300,6 +347,7 @@ pub fn scenarios() -> Vec<cuda_tests::Scenario> {
         a_function_is_found_in_every_form_of_input,
         a_failed_link_says_why,
         a_symbol_defined_twice_is_an_error_unless_the_language_allows_it,
+        a_symbol_defined_twice_in_one_archive_is_an_error,
         a_complaint_after_link_time_optimisation_does_not_crash,
         a_cubin_for_another_architecture_never_hangs_a_later_link,
         a_fatbin_holds_every_input,

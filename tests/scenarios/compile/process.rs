@@ -3,9 +3,8 @@
 use std::{env, ffi::CString, fs, process::Command, thread};
 
 use cuda_safe::{
-    CStrPtr, Device, Stream,
+    Device, Stream,
     compile::{Compiler, Linker, Target},
-    nvrtc,
 };
 use cuda_tests::{
     Scenario,
@@ -45,6 +44,23 @@ fn it_compiles_in_a_limited_address_space() -> Outcome {
     Ok(())
 }
 
+/// NVRTC keeps about 1.5 KB for each thread that has ever called it.
+#[cfg(target_env = "gnu")]
+fn compiling_again_and_again_keeps_little_memory() -> Outcome {
+    const ROUNDS: usize = 30;
+    let in_use_after_a_series = || -> Outcome<usize> {
+        for _ in 0..ROUNDS {
+            Compiler::new(Target::ptx(HOPPER)).compile("__global__ void k() {}")?;
+        }
+        // SAFETY: it has no precondition.
+        Ok(unsafe { libc::mallinfo() }.uordblks as usize)
+    };
+    let (before, after) = (in_use_after_a_series()?, in_use_after_a_series()?);
+    let each = after.saturating_sub(before) / ROUNDS;
+    assert!(each < 700, "{each} bytes for each compile");
+    Ok(())
+}
+
 fn compile_and_link() -> Outcome {
     for target in [Target::ptx, Target::cubin, Target::lto_ir] {
         let compiler = Compiler::new(target(HOPPER)).relocatable();
@@ -76,13 +92,8 @@ fn the_driver_is_never_called() -> Outcome {
     compile_and_link()?;
     assert_eq!(env::var_os("DRIVER_CALLED"), None);
 
-    // NVRTC does call it when left to its defaults.
-    let mut program = nvrtc::create_program(c"__global__ void k() {}", None, &[], &[])?;
-    // SAFETY: the program is live until it is destroyed, and the option does not use the heap.
-    unsafe {
-        nvrtc::compile_program(program, &[CStrPtr::new(c"-arch=sm_90")])?;
-        nvrtc::destroy_program(&mut program)?;
-    }
+    let cached = Compiler::new(Target::cubin(HOPPER)).nvrtc_cache();
+    cached.compile("__global__ void k() {}")?;
     assert!(env::var_os("DRIVER_CALLED").is_some());
     Ok(())
 }
@@ -113,6 +124,10 @@ pub fn scenarios() -> Vec<Scenario> {
         deep_source_compiles_on_a_small_stack,
         it_compiles_in_a_limited_address_space,
     ];
+    #[cfg(target_env = "gnu")]
+    scenarios.extend(cuda_tests::on_each_release![
+        compiling_again_and_again_keeps_little_memory
+    ]);
     // A GPU's machine may have no C compiler, and has the real driver to ask.
     if on_mock() {
         scenarios.extend(cuda_tests::on_each_release![the_driver_is_never_called]);

@@ -1,5 +1,6 @@
 //! Linking images with nvJitLink.
 
+mod archive;
 mod session;
 mod symbols;
 
@@ -191,6 +192,9 @@ impl<'a> Linker<'a> {
                 .or(input.code);
         }
         symbols::check(&readable)?;
+        self.files
+            .bytes()
+            .try_for_each(|it| self.check_members(it))?;
 
         let linked = self.run(inputs, if has_ir { &["-lto"] } else { &[] })?;
         // Where the IR has a kernel, the optimiser drops the functions that only other code calls.
@@ -198,6 +202,32 @@ impl<'a> Linker<'a> {
             return Ok(self.run(&readable, &[])?);
         }
         Ok(linked)
+    }
+
+    /// Refuses an archive in which two members define one symbol.
+    fn check_members(&self, file: &[u8]) -> Outcome<()> {
+        let archive = archive::read(file)?;
+        if archive::members(&archive).nth(1).is_none() {
+            return Ok(());
+        }
+        let (mut names, mut cubins) = (Strings::default(), Vec::new());
+        for (number, member) in (1_usize..).zip(archive::members(&archive)) {
+            let alone = archive::of(member)?;
+            let input = Input {
+                name: c"member.a",
+                code: Some((Format::Fatbin, &alone)),
+            };
+            if let Some(cubin) = self.as_cubin(input, &mut false)? {
+                names.push_formatted(format_args!("member {number} of {}", text::Lossy(file)))?;
+                fallible::push(&mut cubins, cubin)?;
+            }
+        }
+        let mut members = fallible::with_capacity(cubins.len())?;
+        members.extend(names.iter().zip(&cubins).map(|(name, cubin)| Input {
+            name,
+            code: Some((Format::Cubin, cubin)),
+        }));
+        symbols::check(&members)
     }
 
     /// Links IR, a fatbin or a file by itself into a relocatable cubin, whose symbols can be read.

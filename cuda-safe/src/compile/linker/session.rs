@@ -12,8 +12,8 @@ use crate::{
     compile::{
         Format,
         error::invalid,
+        stack,
         text::{self, Strings},
-        thread,
     },
     nvjitlink, report,
     sys::nvjitlink as sys,
@@ -23,7 +23,7 @@ use crate::{
 pub(super) struct Input<'a> {
     /// What the log calls it, which for a file is its path.
     pub(super) name: &'a CStr,
-    /// The image, unless it is a file. PTX ends in a NUL.
+    /// The image, unless it is a file. PTX ends in a NUL, and an archive counts as a fatbin.
     pub(super) code: Option<(Format, &'a [u8])>,
 }
 
@@ -62,7 +62,12 @@ pub(super) unsafe fn link(inputs: &[Input<'_>], options: &Strings, to: Format) -
             for &Input { name, code } in inputs {
                 match code {
                     Some((format, bytes)) => {
-                        nvjitlink::add_data(session.0, input_type(format), bytes, Some(name))?;
+                        nvjitlink::add_data(
+                            session.0,
+                            input_type(format, bytes),
+                            bytes,
+                            Some(name),
+                        )?;
                     }
                     None => nvjitlink::add_file(session.0, sys::NVJITLINK_INPUT_ANY, name)?,
                 }
@@ -72,7 +77,7 @@ pub(super) unsafe fn link(inputs: &[Input<'_>], options: &Strings, to: Format) -
     };
     let mut result = Ok(());
     // SAFETY: nothing that `link` captures is tied to a thread.
-    unsafe { thread::run(&mut || result = link()) }?;
+    unsafe { stack::run_on_new_thread(&mut || result = link()) }?;
     let mut log = session.log()?;
     if log.contains("ERROR 4: bad input") {
         STUCK.store(true, Ordering::Relaxed);
@@ -89,11 +94,12 @@ pub(super) unsafe fn link(inputs: &[Input<'_>], options: &Strings, to: Format) -
     })
 }
 
-fn input_type(format: Format) -> sys::nvJitLinkInputType {
+fn input_type(format: Format, bytes: &[u8]) -> sys::nvJitLinkInputType {
     match format {
         Format::Ptx => sys::NVJITLINK_INPUT_PTX,
         Format::Cubin => sys::NVJITLINK_INPUT_CUBIN,
         Format::LtoIr => sys::NVJITLINK_INPUT_LTOIR,
+        Format::Fatbin if bytes.starts_with(super::archive::MAGIC) => sys::NVJITLINK_INPUT_LIBRARY,
         Format::Fatbin => sys::NVJITLINK_INPUT_FATBIN,
     }
 }
