@@ -177,6 +177,8 @@ fn probe_abandoned() -> Probed<()> {
         match unsafe { sys::cuCtxCreate(&mut context, ptr::null_mut(), 0, device) } {
             // The driver reports a fault before it needs any memory.
             sys::CUDA_ERROR_OUT_OF_MEMORY => {}
+            // Another process has taken the device since this one gave it up.
+            sys::CUDA_ERROR_DEVICE_UNAVAILABLE if is_exclusive(device)? => {}
             status => {
                 check(status, &symbols::cuCtxCreate)?;
                 // SAFETY: nothing else knows the context. This also takes it off the thread's stack.
@@ -187,6 +189,13 @@ fn probe_abandoned() -> Probed<()> {
         WATCHED.fetch_and(!bit(device), Relaxed);
     }
     Ok(())
+}
+
+fn is_exclusive(device: sys::CUdevice) -> Probed<bool> {
+    let (mut mode, attribute) = (0, sys::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+    // SAFETY: it writes one value to a live local.
+    let status = unsafe { sys::cuDeviceGetAttribute(&mut mode, attribute, device) };
+    check(status, &symbols::cuDeviceGetAttribute).map(|()| mode != 0)
 }
 
 fn watch(device: sys::CUdevice) {

@@ -132,6 +132,21 @@ pub fn a_stale_context_has_a_healthy_device_asked_only_once() {
     assert_eq!([creates(), creates(), creates()], [1, 0, 0]);
 }
 
+pub fn a_device_that_was_given_up_and_taken_by_another_process_is_no_fault() {
+    (runtime::set_device(1).and_then(|()| runtime::set_device(0))).unwrap();
+    check_alive().unwrap();
+    assert_eq!(unsafe { cudaDeviceReset() }.0, 0);
+    runtime::set_device(1).unwrap();
+    let mode = cuda_sys::driver::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE;
+    cuda_mock::set_attribute(
+        0,
+        mode,
+        cuda_sys::driver::CU_COMPUTEMODE_EXCLUSIVE_PROCESS.0 as i32,
+    );
+    cuda_mock::set_available(0, false);
+    assert_eq!((check_alive(), check_alive()), (Ok(()), Ok(())));
+}
+
 pub fn the_runtimes_reset_hides_no_fault_beside_a_live_device() {
     hide_a_fault_beside_a_live_device(|| unsafe { cudaDeviceReset() }.0);
     assert!(check_alive().is_err() && from_a_thread_without_a_context().is_err());

@@ -67,6 +67,7 @@ fn main() -> std::process::ExitCode {
             liveness::a_reset_hides_no_fault_beside_a_live_device,
             liveness::a_first_check_finds_the_fault_behind_its_threads_reset,
             liveness::a_stale_context_has_a_healthy_device_asked_only_once,
+            liveness::a_device_that_was_given_up_and_taken_by_another_process_is_no_fault,
             liveness::the_runtimes_reset_hides_no_fault_beside_a_live_device,
             absent::without_a_driver_calls_are_unavailable,
             absent::without_a_device_calls_are_unavailable,
