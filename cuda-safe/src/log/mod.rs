@@ -27,8 +27,12 @@ pub(crate) use reason::reason;
 
 use crate::{Class, failure::Verdict, generated::statuses};
 
-/// The most that the driver's log can hold.
-const WHOLE_LOG: usize = 25_600;
+/// The most that the driver's log can hold, and room for its notices about lost lines.
+///
+/// No smaller buffer will do. When the driver has to leave lines out, it writes past the end.
+const WHOLE_LOG: usize = 25_600 + 512;
+
+type Buffer = MaybeUninit<[u8; WHOLE_LOG]>;
 
 /// One line that reports an error.
 struct Line<'a> {
@@ -73,18 +77,17 @@ fn take_number(text: &mut &[u8], prefix: &[u8]) -> Option<u64> {
     Some(number)
 }
 
-/// The errors from `position` on, which then moves past them. If they do not all fit in `buffer`,
-/// the driver leaves out the oldest.
+/// The errors from `position` on, which then moves past them.
 fn read<'a>(
     position: &mut CUlogIterator,
-    buffer: &'a mut [MaybeUninit<u8>],
+    buffer: &'a mut Buffer,
 ) -> impl Iterator<Item = Line<'a>> + use<'a> {
-    let (start, mut size) = (buffer.as_mut_ptr(), buffer.len());
+    let (start, mut size) = (buffer.as_mut_ptr(), WHOLE_LOG);
     // SAFETY: the buffer has `size` bytes. On success `size` is the number that were written.
     let text = unsafe {
         let status = cuLogsDumpToMemory(position, start.cast(), &mut size, 0);
         let written = if status.0 == 0 { size } else { 0 };
-        slice::from_raw_parts(start.cast::<u8>(), written.min(buffer.len()))
+        slice::from_raw_parts(start.cast::<u8>(), written.min(WHOLE_LOG))
     };
     text.split(|byte| *byte == b'\n').filter_map(Line::parse)
 }
@@ -95,7 +98,7 @@ pub(crate) fn fault() -> Option<i32> {
     static CLEAN_UNTIL: AtomicU32 = AtomicU32::new(0);
 
     let mut position = CLEAN_UNTIL.load(Ordering::Relaxed);
-    let mut buffer = [const { MaybeUninit::uninit() }; WHOLE_LOG];
+    let mut buffer = Buffer::uninit();
     for (code, function) in read(&mut position, &mut buffer).filter_map(|line| line.returned()) {
         let is_fatal = statuses::verdict(Library::Driver, code) == Some(Verdict::Is(Class::Sticky));
         // The polls of an EGL stream report an ordinary timeout with a fatal code.

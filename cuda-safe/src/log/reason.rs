@@ -4,25 +4,20 @@
 //! afterwards, and a reason that may be another call's is left out. It has to be this thread's, new,
 //! not seen by an earlier failure, and followed by nothing but the status of the failed call.
 
-use core::{
-    mem::MaybeUninit,
-    sync::atomic::{AtomicU32, Ordering},
-};
+use core::sync::atomic::{AtomicU32, Ordering};
 
 use cuda_sys::{
     Library, Symbol,
     driver::{CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_INVALID_DEVICE, CUDA_ERROR_NOT_INITIALIZED},
 };
 
-use super::{read, system};
+use super::{Buffer, read, system};
 use crate::detail::{Text, Ticket};
 
 /// A line that is more milliseconds old than this belongs to an earlier call.
 const OLDEST: u64 = 100;
 /// The log has local time, which differs from UTC by a multiple of these milliseconds.
 const ZONE_STEP: u64 = 15 * 60_000;
-/// Enough for about eighty lines, most of which would be those of other threads.
-const ROOM: usize = 8192;
 
 /// How far each thread has read. Threads that share a place can only hide a reason from each other.
 static READ_UNTIL: [AtomicU32; 1021] = [const { AtomicU32::new(0) }; 1021];
@@ -43,7 +38,7 @@ pub(crate) fn reason(entry: &Symbol, code: i32) -> Ticket {
     let thread = system::thread();
     let read_until = &READ_UNTIL[(thread % READ_UNTIL.len() as u64) as usize];
     let mut position = read_until.load(Ordering::Relaxed);
-    let mut buffer = [const { MaybeUninit::uninit() }; ROOM];
+    let mut buffer = Buffer::uninit();
     let lines = read(&mut position, &mut buffer);
     read_until.store(position, Ordering::Relaxed);
     let now = system::now();

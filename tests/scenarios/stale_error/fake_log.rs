@@ -46,6 +46,11 @@ pub fn reads() -> usize {
 }
 
 extern "C" fn dump(position: &mut u32, buffer: *mut c_char, size: &mut usize, _flags: u32) -> i32 {
+    // Drivers 575 to 590 write past the end of a buffer that is too small for the log and a notice.
+    assert!(
+        *size > 25_600 + 200,
+        "the driver could overrun {size} bytes"
+    );
     READS.fetch_add(1, Ordering::Relaxed);
     let (lines, now) = (LINES.lock().unwrap(), UNIX_EPOCH.elapsed().unwrap());
     let mut text = String::new();

@@ -103,7 +103,7 @@ pub fn logs_dump_to_file(
 ///
 /// # Safety
 ///
-/// - `buffer` must point to writable memory at least 64 bytes longer than `size` says, since the
+/// - `buffer` must point to writable memory at least 512 bytes longer than `size` says, since the
 ///   driver can write past that length.
 #[doc(alias("cudaLogsDumpToMemory"))]
 #[inline]
