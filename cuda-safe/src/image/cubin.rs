@@ -19,6 +19,7 @@ const SHT_REL: u64 = 9;
 const SHT_SYMTAB_SHNDX: u64 = 18;
 const SHF_ALLOC: u64 = 2;
 const SHF_EXECINSTR: u64 = 4;
+const STB_LOCAL: u64 = 0;
 const STB_WEAK: u64 = 2;
 const STT_OBJECT: u64 = 1;
 const STT_FUNC: u64 = 2;
@@ -27,8 +28,6 @@ const STT_FILE: u64 = 4;
 /// A texture, a sampler and a surface. The driver makes each of them, and it has no address.
 const REFERENCES: RangeInclusive<u64> = 10..=12;
 const STT_CUDA_OBJECT: u64 = 13;
-/// The types of relocation that store a symbol's address as data.
-const ADDRESSES: RangeInclusive<u64> = 1..=4;
 
 const ATTRIBUTES: u64 = 0x7000_0000;
 const CALL_GRAPH: u64 = 0x7000_0001;
@@ -74,10 +73,14 @@ pub(super) fn check(image: &[u8]) -> Result<()> {
 }
 
 fn check_section(elf: Elf<'_>, section: Section<'_>) -> Result<()> {
-    require(
-        elf.string(elf.names, section.name).is_some(),
-        damaged!("cubin", "a section's name is not in the table of names"),
-    )?;
+    let name = elf.string(elf.names, section.name);
+    let name = name.ok_or(damaged!(
+        "cubin",
+        "a section's name is not in the table of names"
+    ))?;
+    // A bank of constants that belongs to a function has that function's name after its number.
+    let is_shared_bank = matches!(name.strip_prefix(b".nv.constant"), Some([_]));
+    require(!is_shared_bank || section.info == 0, INFO)?;
     require(
         section.alignment == 0 || section.alignment.is_power_of_two(),
         damaged!("cubin", "a section's alignment is not a power of two"),
@@ -182,7 +185,22 @@ fn is_possible(symbol: Symbol) -> bool {
         (kind, section) if REFERENCES.contains(&kind) => section == SHN_UNDEF && symbol.size == 0,
         (kind, SHN_COMMON) => matches!(kind, STT_OBJECT | STT_CUDA_OBJECT),
         (STT_FUNC | STT_SECTION, SHN_ABS) => false,
+        (STT_FUNC, SHN_UNDEF) => symbol.binding != STB_LOCAL,
         (kind, _) => kind <= STT_FILE || kind == STT_CUDA_OBJECT,
+    }
+}
+
+fn can_relocate(kind: u64, symbol: Symbol) -> bool {
+    const ADDRESS: [u64; 2] = [1, 2];
+    const GENERIC_ADDRESS: [u64; 2] = [3, 4];
+    /// The handle of a texture, a surface and a sampler.
+    const HANDLE: [u64; 3] = [0x06, 0x34, 0x65];
+
+    let is_reference = REFERENCES.contains(&symbol.kind);
+    match kind {
+        _ if ADDRESS.contains(&kind) => !is_reference,
+        _ if GENERIC_ADDRESS.contains(&kind) => !is_reference && symbol.kind != STT_FUNC,
+        _ => is_reference || !HANDLE.contains(&kind),
     }
 }
 
@@ -195,10 +213,9 @@ fn check_relocations(
     let length = subject.bytes.unwrap_or_default().len() as u64;
     table(section, size)?.try_for_each(|entry| {
         let symbol = symbols.symbol(field(entry, 12, 4)).ok_or(SYMBOL_INDEX)?;
-        let is_address = subject.flags & SHF_ALLOC != 0 && ADDRESSES.contains(&field(entry, 8, 4));
         require(
-            !is_address || !REFERENCES.contains(&symbol.kind),
-            damaged!("cubin", "a relocation takes the address of a texture"),
+            subject.flags & SHF_ALLOC == 0 || can_relocate(field(entry, 8, 4), symbol),
+            damaged!("cubin", "a relocation's type does not suit its symbol"),
         )?;
         require(
             subject.kind == MERCURY_CODE || field(entry, 0, 8) < length,
@@ -213,6 +230,8 @@ fn check_attributes(section: Section<'_>, symbol_count: Option<u64>) -> Result<(
     /// The parameters' bank, the frame's size, the least and the most stack, and the registers.
     const START_WITH_A_SYMBOL: [u64; 5] = [0x0a, 0x11, 0x12, 0x23, 0x2f];
     const EXTERNAL_SYMBOLS: u64 = 0x0f;
+    /// No compiler is known to write it for these architectures, and the driver trusts its value.
+    const OBSOLETE: u64 = 0x03;
     const CUT: Error = damaged!("cubin", "an attribute ends outside its section");
 
     let mut rest = section.bytes.unwrap_or_default();
@@ -224,6 +243,9 @@ fn check_attributes(section: Section<'_>, symbol_count: Option<u64>) -> Result<(
         };
         let value = part(rest, 4, length).ok_or(CUT)?;
         let symbols = match field(header, 1, 1) {
+            OBSOLETE if symbol_count.is_some() && length > 0 => {
+                return Err(damaged!("cubin", "an attribute is of an obsolete kind"));
+            }
             EXTERNAL_SYMBOLS => usize::MAX,
             identifier => START_WITH_A_SYMBOL.contains(&identifier).into(),
         };

@@ -24,12 +24,26 @@ pub(super) fn check(image: &[u8]) -> Result<()> {
             "fatbin",
             "an entry's name, options or compressed code end outside it"
         ))?;
+        is_possible(header).then_some(()).ok_or(damaged!(
+            "fatbin",
+            "an entry's kind or compression is impossible"
+        ))?;
         if code.starts_with(elf::MAGIC) {
             cubin::check(code)?;
         }
         rest = rest.get(header.len() + code.len()..).unwrap_or_default();
     }
     Ok(())
+}
+
+fn is_possible(header: &[u8]) -> bool {
+    /// A flag for each method of compression.
+    const COMPRESSIONS: u64 = 0xf000;
+    /// The form of code that starts with `sm_100`.
+    const MERCURY: u64 = 0x10;
+
+    (field(header, 40, 8) & COMPRESSIONS).count_ones() <= 1
+        && (field(header, 0, 2) != MERCURY || field(header, 28, 4) >= 100)
 }
 
 fn check_header(header: &[u8], code: &[u8]) -> Option<()> {

@@ -123,6 +123,8 @@ fn the_first_value_out_of_range_is_refused_in_every_field() {
         ((SYMBOLS + 28, 1, 0x17), "type does not suit"),
         ((SYMBOLS + 30, 2, 0xfff1), "type does not suit"),
         ((SYMBOLS + 54, 2, 0xfff2), "type does not suit"),
+        ((SYMBOLS + 52, 1, 0x02), "type does not suit"),
+        ((ATTRIBUTE + 1, 1, 3), "obsolete"),
         ((48, 1, 1), "flags"),
         ((RELOCATION, 8, 16), "relocation"),
         ((RELOCATION + 12, 4, 3), "symbol that is not there"),
@@ -140,6 +142,8 @@ fn the_first_value_out_of_range_is_refused_in_every_field() {
         (32, 4, 999),
         (36, 4, 65),
         (52, 4, 73),
+        (16, 2, 0x10),
+        (56, 8, 0xa000),
     ];
     for field in [(6, 2, 15), (8, 8, wraps), (84, 4, 73)]
         .into_iter()
@@ -162,7 +166,25 @@ fn a_texture_has_a_handle_and_no_address() {
         )
     };
     assert_eq!(check(&texture(6)), Some(Ok(())));
-    assert_damaged(&texture(2), "address of a texture");
+    assert_damaged(&texture(2), "does not suit its symbol");
+    for kind in [4, 6, 0x34] {
+        let of_a_function = with(cubin(), &[(RELOCATION + 8, 4, kind)]);
+        assert_damaged(&of_a_function, "does not suit its symbol");
+    }
+}
+
+#[test]
+fn a_bank_of_the_whole_module_belongs_to_no_function() {
+    let start = cubin().len();
+    let image = [&cubin()[..], b"\0f\0g\0free\0.nv.constant4\0"].concat();
+    let names = [(section(1) + 24, 8, start as u64), (section(1) + 32, 8, 24)];
+    let bank = [(section(4), 4, 10), (section(4) + 4, 4, 1)];
+    let image = with(with(image, &names), &bank);
+    assert_damaged(&image, "info");
+    assert_eq!(
+        check(&with(image, &[(section(4) + 44, 4, 0)])),
+        Some(Ok(()))
+    );
 }
 
 #[test]
