@@ -9,3 +9,10 @@ pub(crate) use crate::owned::begin_device_wait;
 pub(crate) fn begin_device_wait() -> crate::Result<impl Sized> {
     Ok(())
 }
+
+/// For a call that waits for the device only with some arguments. Where the gate would refuse it, as
+/// inside a capture, it goes ahead: it usually works there, and otherwise fails by itself.
+#[inline]
+pub(crate) fn begin_possible_device_wait() -> impl Sized {
+    begin_device_wait().ok()
+}

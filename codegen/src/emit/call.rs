@@ -16,6 +16,9 @@ pub(super) fn body(parts: &Parts, plan: &Plan, wrapper: &Wrapper, module: &str) 
     if wrapper.synchronizes {
         text += "    let _gate = crate::capture_gate::begin_device_wait()?;\n";
     }
+    if wrapper.may_synchronize {
+        text += "    let _gate = crate::capture_gate::begin_possible_device_wait();\n";
+    }
     text += &parts.before;
     if !wrapper.outcome.is_status() {
         text += &format!("    failure::require(&symbols::{name})?;\n");

@@ -15,6 +15,8 @@ pub const DEPRECATED: &str = "#[deprecated = \"NVIDIA has deprecated this functi
 const SYNCHRONIZES: &str = "It can wait for the whole device, which must not meet a capture. So it \
     first waits for a `Graph::capture` on another thread to end, and inside one it is refused with \
     [`Kind::Capturing`](crate::Kind::Capturing).";
+const MAY_SYNCHRONIZE: &str = "For some arguments it waits for the whole device, which ruins a \
+    capture. So it first waits for a `Graph::capture` on another thread to end. Inside one it goes ahead.";
 
 /// The module comment of a group, if the module is public.
 pub fn group(group: &Group<'_>) -> &'static str {
@@ -56,6 +58,7 @@ pub fn wrapper(plan: &Plan, wrapper: &Wrapper, since: Release) -> String {
         unexported(plan, wrapper),
         results(wrapper),
         wrapper.synchronizes.then(|| SYNCHRONIZES.to_owned()),
+        wrapper.may_synchronize.then(|| MAY_SYNCHRONIZE.to_owned()),
     ];
     let paragraphs = paragraphs
         .iter()

@@ -44,6 +44,8 @@ pub struct Wrapper {
     pub never_drains: Option<String>,
     /// Whether it waits for a whole context or device, and so must keep clear of captures.
     pub synchronizes: bool,
+    /// Whether it seldom does, and so keeps clear of captures where it can and is never refused.
+    pub may_synchronize: bool,
     /// Whether it drains what the call leaves in a clear latch, whatever the call returns.
     pub watches_latch: bool,
     /// The code that it fails with if the call succeeds and the device is dead.
@@ -251,6 +253,7 @@ fn conservative(context: &Context<'_>, function: &Function) -> Wrapper {
         },
         never_drains: None,
         synchronizes: false,
+        may_synchronize: false,
         watches_latch: false,
         probe: None,
         safety: vec![safety::UNREVIEWED.to_owned()],
@@ -311,8 +314,16 @@ fn annotate(
         );
     }
     wrapper.synchronizes = entry.synchronizes;
+    wrapper.may_synchronize = entry.may_synchronize;
+    if entry.synchronizes && entry.may_synchronize {
+        found.report(
+            place,
+            "`synchronizes` includes `may_synchronize`; keep one of them",
+        );
+    }
     for (key, is_set) in [
         ("synchronizes", entry.synchronizes),
+        ("may_synchronize", entry.may_synchronize),
         ("uses_device", entry.uses_device),
     ] {
         if is_set && !context.table.library.uses_device && !doubtful {

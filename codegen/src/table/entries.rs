@@ -147,6 +147,8 @@ pub struct FunctionEntry {
     pub never_drains: Option<String>,
     /// Whether it waits for a whole context or device.
     pub synchronizes: bool,
+    /// Whether it does so only for some arguments, and otherwise works inside a capture.
+    pub may_synchronize: bool,
     /// Whether it works on a device, although it takes no handle that says so.
     pub uses_device: bool,
     /// The wrapper's name.
@@ -157,11 +159,12 @@ pub struct FunctionEntry {
 
 impl FunctionEntry {
     /// The keys that are never taken for a parameter's name.
-    pub const OPTIONS: [&str; 12] = [
+    pub const OPTIONS: [&str; 13] = [
         "roles",
         "answers",
         "doc",
         "drain",
+        "may_synchronize",
         "pending",
         "returns",
         "rust_name",
@@ -199,6 +202,7 @@ fn read_options(mut section: Section<'_>, found: &mut Diagnostics) -> FunctionEn
             .is_some(),
         never_drains: never_drains.then(|| why.unwrap_or_default()),
         synchronizes: section.optional("synchronizes", Entry::flag, found) == Some(true),
+        may_synchronize: section.optional("may_synchronize", Entry::flag, found) == Some(true),
         uses_device: section.optional("uses_device", Entry::flag, found) == Some(true),
         rust_name: section.optional("rust_name", Entry::identifier, found),
         roles: section.optional("roles", Entry::text, found),

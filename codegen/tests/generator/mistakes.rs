@@ -106,6 +106,11 @@ const CASES: &[(&str, &str, &str)] = &[
         "eight hexadecimal digits",
     ),
     // [function]
+    (
+        "toyMove = {",
+        "toyMove = { synchronizes = true, may_synchronize = true,",
+        "keep one of them",
+    ),
     ("toyMove =", "toyMvoe =", "the nearest is `toyMove`"),
     ("toyName =", "toyFit =", "`toyFit` is given twice"),
     ("toyLogSize =", "toyLogSiz =", "the nearest is `toyLogSize`"),

@@ -50,6 +50,7 @@ fn main() -> std::process::ExitCode {
         a_multiplication_replays_in_a_graph,
         curand_draws_numbers_with_the_right_moments,
         cufft_transforms_there_and_back,
+        cufft_plans_inside_a_capture,
         cusparse_multiplies_a_matrix_and_a_vector,
         cusolver_solves_by_lu,
         nccl_reduces_over_one_rank,
@@ -69,6 +70,9 @@ fn main() -> std::process::ExitCode {
         every_library_tells_of_a_dead_device,
         dropping_handles_after_a_fault_reports_only_the_fault,
     ]));
-    all.extend(scenarios![host: postponed::a_synchronizing_destroy_waits_for_the_last_capture]);
+    all.extend(scenarios![host:
+        postponed::a_synchronizing_destroy_waits_for_the_last_capture,
+        postponed::only_calls_that_always_ruin_a_capture_are_refused_inside_one,
+    ]);
     cuda_tests::run(&all)
 }

@@ -75,6 +75,23 @@ pub fn cufft_transforms_there_and_back(rig: &Rig) -> Outcome {
     Ok(())
 }
 
+pub fn cufft_plans_inside_a_capture(rig: &Rig) -> Outcome {
+    let (stream, _current) = start(rig)?;
+    let (mut data, mut kept) = (stream.upload(&[1.0_f32; 128])?, None);
+    let graph = cuda_safe::Graph::capture(rig.device, |captured| {
+        let plan = kept.insert(cufft::Plan::new_1d(64, CUFFT_C2C, 1)?);
+        let view = data.view_mut();
+        captured.submit(&[view.access()], |raw| unsafe {
+            let data = view.device_ptr_mut().cast();
+            cufft::set_stream(plan.as_raw(), raw)?;
+            cufft::exec_c2c(plan.as_raw(), data, data, CUFFT_FORWARD)
+        })
+    })?;
+    graph.launch(&stream)?;
+    assert_close(&stream.download(&data)?[..4], &[64.0, 64.0, 0.0, 0.0], 1e-3);
+    Ok(())
+}
+
 #[rustfmt::skip]
 pub fn cusparse_multiplies_a_matrix_and_a_vector(rig: &Rig) -> Outcome {
     const ROWS: usize = 70;

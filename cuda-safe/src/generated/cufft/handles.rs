@@ -29,9 +29,8 @@ impl Plan {
     /// Calls [`cufftPlan1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
     /// earlier. It never drains the latch.
     ///
-    /// It can wait for the whole device, which must not meet a capture. So it first waits for a
-    /// `Graph::capture` on another thread to end, and inside one it is refused with
-    /// [`Kind::Capturing`](crate::Kind::Capturing).
+    /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+    /// `Graph::capture` on another thread to end. Inside one it goes ahead.
     pub fn new_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<Self> {
         let raw = super::plan_1d(nx, type_, batch)?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -43,9 +42,8 @@ impl Plan {
     /// Calls [`cufftPlan2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
     /// earlier. It never drains the latch.
     ///
-    /// It can wait for the whole device, which must not meet a capture. So it first waits for a
-    /// `Graph::capture` on another thread to end, and inside one it is refused with
-    /// [`Kind::Capturing`](crate::Kind::Capturing).
+    /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+    /// `Graph::capture` on another thread to end. Inside one it goes ahead.
     pub fn new_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<Self> {
         let raw = super::plan_2d(nx, ny, type_)?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -57,9 +55,8 @@ impl Plan {
     /// Calls [`cufftPlan3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
     /// earlier. It never drains the latch.
     ///
-    /// It can wait for the whole device, which must not meet a capture. So it first waits for a
-    /// `Graph::capture` on another thread to end, and inside one it is refused with
-    /// [`Kind::Capturing`](crate::Kind::Capturing).
+    /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+    /// `Graph::capture` on another thread to end. Inside one it goes ahead.
     pub fn new_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<Self> {
         let raw = super::plan_3d(nx, ny, nz, type_)?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -73,9 +70,8 @@ impl Plan {
     ///
     /// `n`, `inembed`, `onembed` must be equally long.
     ///
-    /// It can wait for the whole device, which must not meet a capture. So it first waits for a
-    /// `Graph::capture` on another thread to end, and inside one it is refused with
-    /// [`Kind::Capturing`](crate::Kind::Capturing).
+    /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+    /// `Graph::capture` on another thread to end. Inside one it goes ahead.
     ///
     /// # Safety
     ///

@@ -11,13 +11,12 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Calls [`cufftPlan1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 #[doc(alias("cufftPlan1d"))]
 #[inline]
 pub fn plan_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<sys::cufftHandle> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan1d(&raw mut plan, nx, type_, batch) };
@@ -32,13 +31,12 @@ pub fn plan_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<sys::cu
 /// Calls [`cufftPlan2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 #[doc(alias("cufftPlan2d"))]
 #[inline]
 pub fn plan_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<sys::cufftHandle> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan2d(&raw mut plan, nx, ny, type_) };
@@ -53,13 +51,12 @@ pub fn plan_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<sys::cufft
 /// Calls [`cufftPlan3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 #[doc(alias("cufftPlan3d"))]
 #[inline]
 pub fn plan_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<sys::cufftHandle> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan3d(&raw mut plan, nx, ny, nz, type_) };
@@ -76,9 +73,8 @@ pub fn plan_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -96,7 +92,7 @@ pub unsafe fn plan_many(
     type_: sys::cufftType,
     batch: c_int,
 ) -> Result<sys::cufftHandle> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let mut plan: sys::cufftHandle = 0;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
@@ -129,9 +125,8 @@ pub unsafe fn plan_many(
 /// Calls [`cufftMakePlan1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -148,7 +143,7 @@ pub unsafe fn make_plan_1d(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan1d(plan, nx, type_, batch, work_size) };
     if status.0 != 0 {
@@ -162,9 +157,8 @@ pub unsafe fn make_plan_1d(
 /// Calls [`cufftMakePlan2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -181,7 +175,7 @@ pub unsafe fn make_plan_2d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan2d(plan, nx, ny, type_, work_size) };
     if status.0 != 0 {
@@ -195,9 +189,8 @@ pub unsafe fn make_plan_2d(
 /// Calls [`cufftMakePlan3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -215,7 +208,7 @@ pub unsafe fn make_plan_3d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan3d(plan, nx, ny, nz, type_, work_size) };
     if status.0 != 0 {
@@ -231,9 +224,8 @@ pub unsafe fn make_plan_3d(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -256,7 +248,7 @@ pub unsafe fn make_plan_many(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftMakePlanMany,
@@ -291,9 +283,8 @@ pub unsafe fn make_plan_many(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -316,7 +307,7 @@ pub unsafe fn make_plan_many64(
     batch: c_longlong,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftMakePlanMany64,
@@ -351,9 +342,8 @@ pub unsafe fn make_plan_many64(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -376,7 +366,7 @@ pub unsafe fn get_size_many64(
     batch: c_longlong,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftGetSizeMany64,
@@ -409,13 +399,12 @@ pub unsafe fn get_size_many64(
 /// Calls [`cufftEstimate1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 #[doc(alias("cufftEstimate1d"))]
 #[inline]
 pub fn estimate_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<usize> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate1d(nx, type_, batch, &raw mut work_size) };
@@ -430,13 +419,12 @@ pub fn estimate_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<usi
 /// Calls [`cufftEstimate2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 #[doc(alias("cufftEstimate2d"))]
 #[inline]
 pub fn estimate_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<usize> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate2d(nx, ny, type_, &raw mut work_size) };
@@ -451,13 +439,12 @@ pub fn estimate_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<usize>
 /// Calls [`cufftEstimate3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 #[doc(alias("cufftEstimate3d"))]
 #[inline]
 pub fn estimate_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<usize> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate3d(nx, ny, nz, type_, &raw mut work_size) };
@@ -474,9 +461,8 @@ pub fn estimate_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Re
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -494,7 +480,7 @@ pub unsafe fn estimate_many(
     type_: sys::cufftType,
     batch: c_int,
 ) -> Result<usize> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftEstimateMany,
@@ -543,9 +529,8 @@ pub fn create() -> Result<sys::cufftHandle> {
 /// Calls [`cufftGetSize1d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -562,7 +547,7 @@ pub unsafe fn get_size_1d(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize1d(handle, nx, type_, batch, work_size) };
     if status.0 != 0 {
@@ -576,9 +561,8 @@ pub unsafe fn get_size_1d(
 /// Calls [`cufftGetSize2d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -595,7 +579,7 @@ pub unsafe fn get_size_2d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize2d(handle, nx, ny, type_, work_size) };
     if status.0 != 0 {
@@ -609,9 +593,8 @@ pub unsafe fn get_size_2d(
 /// Calls [`cufftGetSize3d`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA 13.0 or
 /// earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -629,7 +612,7 @@ pub unsafe fn get_size_3d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize3d(handle, nx, ny, nz, type_, work_size) };
     if status.0 != 0 {
@@ -645,9 +628,8 @@ pub unsafe fn get_size_3d(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -670,7 +652,7 @@ pub unsafe fn get_size_many(
     batch: c_int,
     work_area: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftGetSizeMany,
@@ -1073,9 +1055,8 @@ pub unsafe fn xt_set_jit_callback(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -1100,7 +1081,7 @@ pub unsafe fn xt_make_plan_many(
     work_size: *mut usize,
     executiontype: sys::cudaDataType,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftXtMakePlanMany,
@@ -1137,9 +1118,8 @@ pub unsafe fn xt_make_plan_many(
 ///
 /// `n`, `inembed`, `onembed` must be equally long.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -1164,7 +1144,7 @@ pub unsafe fn xt_get_size_many(
     work_size: *mut usize,
     executiontype: sys::cudaDataType,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftXtGetSizeMany,
@@ -1199,9 +1179,8 @@ pub unsafe fn xt_get_size_many(
 /// Calls [`cufftXtSetWorkAreaPolicy`](https://docs.nvidia.com/cuda/cufft/index.html), since CUDA
 /// 13.0 or earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
 /// # Safety
 ///
@@ -1217,7 +1196,7 @@ pub unsafe fn xt_set_work_area_policy(
     policy: sys::cufftXtWorkAreaPolicy,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftXtSetWorkAreaPolicy(plan, policy, work_size) };
     if status.0 != 0 {

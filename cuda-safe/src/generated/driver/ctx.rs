@@ -275,13 +275,12 @@ pub unsafe fn ctx_synchronize_v2(ctx: sys::CUcontext) -> Result<()> {
 /// Calls [`cuCtxSetLimit`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 #[doc(alias("cuCtxSetLimit"))]
 #[inline]
 pub fn ctx_set_limit(limit: sys::CUlimit, value: usize) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cuCtxSetLimit(limit, value) };
     if status.0 != 0 {

@@ -54,13 +54,12 @@ pub fn device_synchronize() -> Result<()> {
 /// [`cudaDeviceSetLimit`](https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__DEVICE.html),
 /// since CUDA 13.0 or earlier. A failure drains the latch once.
 ///
-/// It can wait for the whole device, which must not meet a capture. So it first waits for a
-/// `Graph::capture` on another thread to end, and inside one it is refused with
-/// [`Kind::Capturing`](crate::Kind::Capturing).
+/// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
+/// `Graph::capture` on another thread to end. Inside one it goes ahead.
 #[doc(alias("cudaDeviceSetLimit"))]
 #[inline]
 pub fn device_set_limit(limit: sys::cudaLimit, value: usize) -> Result<()> {
-    let _gate = crate::capture_gate::begin_device_wait()?;
+    let _gate = crate::capture_gate::begin_possible_device_wait();
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cudaDeviceSetLimit(limit, value) };
     if status.0 != 0 {
