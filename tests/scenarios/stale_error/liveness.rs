@@ -141,7 +141,7 @@ pub fn a_device_that_was_given_up_and_taken_by_another_process_is_no_fault() {
     cuda_mock::set_attribute(
         0,
         mode,
-        cuda_sys::driver::CU_COMPUTEMODE_EXCLUSIVE_PROCESS.0 as i32,
+        cuda_sys::driver::CU_COMPUTEMODE_EXCLUSIVE_PROCESS.0,
     );
     cuda_mock::set_available(0, false);
     assert_eq!((check_alive(), check_alive()), (Ok(()), Ok(())));
