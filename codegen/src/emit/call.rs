@@ -17,7 +17,7 @@ pub(super) fn body(parts: &Parts, plan: &Plan, wrapper: &Wrapper, module: &str) 
         text += "    let _gate = crate::capture_gate::begin_device_wait()?;\n";
     }
     if wrapper.may_synchronize {
-        text += "    let _gate = crate::capture_gate::begin_possible_device_wait();\n";
+        text += "    let _gate = crate::capture_gate::begin_possible_device_wait()?;\n";
     }
     text += &parts.before;
     if !wrapper.outcome.is_status() {

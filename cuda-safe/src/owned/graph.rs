@@ -41,8 +41,7 @@ impl Graph {
     pub fn capture(device: Device, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Self> {
         let capture = Capture::begin(device)?;
         let (result, has_strayed) = recording::noticing_strays(|| record(&capture.stream))?;
-        result?;
-        let graph = capture.instantiate(has_strayed);
+        let graph = result.and_then(|()| capture.instantiate(has_strayed));
         // These could not be destroyed during the capture.
         housekeeping::release_stalling(device, Cost::Synchronize, false);
         graph

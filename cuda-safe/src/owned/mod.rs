@@ -40,7 +40,7 @@ mod transfer;
 
 pub use bytemuck::{self, Pod};
 
-pub(crate) use self::base::capture_gate::begin_device_wait;
+pub(crate) use self::base::capture_gate::{begin_device_wait, begin_possible_device_wait};
 use self::base::invalid;
 #[cfg(feature = "std")]
 pub use self::future::Completion;

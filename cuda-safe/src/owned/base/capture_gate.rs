@@ -54,6 +54,12 @@ pub(crate) fn begin_capture(is_urgent: bool) -> Result<CapturePass> {
 
 /// Waits until other threads' captures have ended. It is an error inside a capture.
 pub(crate) fn begin_device_wait() -> Result<DeviceWaitPass> {
+    refuse_inside_capture().and_then(|()| pass_within(LONGEST_QUEUE))
+}
+
+/// For a call that waits for the device only with some arguments. It goes ahead inside this thread's
+/// own capture, where it usually works and otherwise fails by itself.
+pub(crate) fn begin_possible_device_wait() -> Result<DeviceWaitPass> {
     pass_within(LONGEST_QUEUE)
 }
 
@@ -63,7 +69,16 @@ pub(crate) fn begin_device_wait() -> Result<DeviceWaitPass> {
     reason = "only optional libraries have handles that need it"
 )]
 pub(crate) fn try_begin_device_wait() -> Option<DeviceWaitPass> {
-    pass_within(0).ok()
+    refuse_inside_capture().and_then(|()| pass_within(0)).ok()
+}
+
+fn refuse_inside_capture() -> Result<()> {
+    if !is_forked() && GATE.lock().captures.contains(&ThreadId::current()) {
+        return Err(capturing(
+            &"the whole device cannot be waited for inside a capture: wait for a stream",
+        ));
+    }
+    Ok(())
 }
 
 fn pass_within(limit: clock::Milliseconds) -> Result<DeviceWaitPass> {
@@ -72,13 +87,9 @@ fn pass_within(limit: clock::Milliseconds) -> Result<DeviceWaitPass> {
     }
     let (start, mut backoff) = (clock::now(), Backoff::default());
     let mut gate = GATE.lock();
-    if gate.captures.contains(&ThreadId::current()) {
-        return Err(capturing(
-            &"the whole device cannot be waited for inside a capture: wait for a stream",
-        ));
-    }
+    let is_another = |thread: &ThreadId| *thread != ThreadId::current();
     gate.queued_waits += 1;
-    while !gate.captures.is_empty() || (gate.queued_captures > 0 && !gate.is_waits_turn) {
+    while gate.captures.iter().any(is_another) || (gate.queued_captures > 0 && !gate.is_waits_turn) {
         if clock::now() >= start + limit {
             gate.queued_waits -= 1;
             return Err(capturing(

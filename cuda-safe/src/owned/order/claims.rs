@@ -16,7 +16,7 @@ use super::{Accesses, Guarded, Locked, Order, Queue, Recording};
 use crate::owned::base::{Backoff, ThreadId, clock, invalid};
 use crate::{Result, fallible};
 
-const LONGEST_QUEUE: clock::Milliseconds = 500;
+const LONGEST_QUEUE: clock::Milliseconds = 2000;
 
 /// A submission in progress, or the host as it takes a guard.
 #[derive(Clone, Copy)]

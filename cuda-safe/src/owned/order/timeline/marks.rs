@@ -179,7 +179,7 @@ impl Timeline {
 
     /// Waits for `epoch` to [end](Self::has_ended), unless a capture or a lost stream is in the way.
     pub(crate) fn wait_until_ended(&self, epoch: Epoch) -> Result<()> {
-        if self.has_ended(epoch) || !self.is_running() {
+        if self.has_ended(epoch) || !self.is_running() || self.is_lost() {
             return Ok(());
         }
         self.noticing_fault(self.cover(epoch).and_then(|cover| match cover {
