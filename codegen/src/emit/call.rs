@@ -16,6 +16,9 @@ pub(super) fn body(parts: &Parts, plan: &Plan, wrapper: &Wrapper, module: &str) 
     if wrapper.synchronizes {
         text += "    let _gate = crate::capture_gate::begin_device_wait()?;\n";
     }
+    if wrapper.resets {
+        text += "    let _reset = crate::capture_gate::begin_reset();\n";
+    }
     if wrapper.may_synchronize {
         text += "    let _gate = crate::capture_gate::begin_possible_device_wait()?;\n";
     }

@@ -46,6 +46,8 @@ pub struct Wrapper {
     pub synchronizes: bool,
     /// Whether it seldom does, and so keeps clear of captures where it can and is never refused.
     pub may_synchronize: bool,
+    /// It destroys all that a primary context holds.
+    pub resets: bool,
     /// Whether it drains what the call leaves in a clear latch, whatever the call returns.
     pub watches_latch: bool,
     /// The code that it fails with if the call succeeds and the device is dead.
@@ -254,6 +256,7 @@ fn conservative(context: &Context<'_>, function: &Function) -> Wrapper {
         never_drains: None,
         synchronizes: false,
         may_synchronize: false,
+        resets: false,
         watches_latch: false,
         probe: None,
         safety: vec![safety::UNREVIEWED.to_owned()],
@@ -315,6 +318,7 @@ fn annotate(
     }
     wrapper.synchronizes = entry.synchronizes;
     wrapper.may_synchronize = entry.may_synchronize;
+    wrapper.resets = entry.resets;
     if entry.synchronizes && entry.may_synchronize {
         found.report(
             place,
@@ -324,6 +328,7 @@ fn annotate(
     for (key, is_set) in [
         ("synchronizes", entry.synchronizes),
         ("may_synchronize", entry.may_synchronize),
+        ("resets", entry.resets),
         ("uses_device", entry.uses_device),
     ] {
         if is_set && !context.table.library.uses_device && !doubtful {

@@ -149,6 +149,8 @@ pub struct FunctionEntry {
     pub synchronizes: bool,
     /// Whether it does so only for some arguments, and otherwise works inside a capture.
     pub may_synchronize: bool,
+    /// It destroys all that a primary context holds.
+    pub resets: bool,
     /// Whether it works on a device, although it takes no handle that says so.
     pub uses_device: bool,
     /// The wrapper's name.
@@ -159,12 +161,13 @@ pub struct FunctionEntry {
 
 impl FunctionEntry {
     /// The keys that are never taken for a parameter's name.
-    pub const OPTIONS: [&str; 13] = [
+    pub const OPTIONS: [&str; 14] = [
         "roles",
         "answers",
         "doc",
         "drain",
         "may_synchronize",
+        "resets",
         "pending",
         "returns",
         "rust_name",
@@ -202,6 +205,7 @@ fn read_options(mut section: Section<'_>, found: &mut Diagnostics) -> FunctionEn
             .is_some(),
         never_drains: never_drains.then(|| why.unwrap_or_default()),
         synchronizes: section.optional("synchronizes", Entry::flag, found) == Some(true),
+        resets: section.optional("resets", Entry::flag, found) == Some(true),
         may_synchronize: section.optional("may_synchronize", Entry::flag, found) == Some(true),
         uses_device: section.optional("uses_device", Entry::flag, found) == Some(true),
         rust_name: section.optional("rust_name", Entry::identifier, found),

@@ -3,7 +3,9 @@
 use alloc::vec::Vec;
 use core::{fmt, mem};
 
-use crate::owned::base::{Cleanup, Device, Handle, Ownership, capture_gate, invalid, optional};
+use crate::owned::base::{
+    Cleanup, Device, Handle, Ownership, capture_gate, invalid, optional, same_device,
+};
 use crate::owned::order::{
     Access, Accesses, Cost, Kept, Place, Temporaries, Tracked, Uses, housekeeping, recording,
 };
@@ -90,9 +92,8 @@ impl Graph {
     /// It is an error while the host holds a guard on a [`HostBuffer`](crate::HostBuffer) that
     /// conflicts with the graph's use of it.
     pub fn launch(&self, stream: &Stream) -> Result<()> {
-        if stream.device() != self.device() {
-            return Err(invalid(&"the graph is on another device than the stream"));
-        }
+        let message = &"the graph is on another device than the stream";
+        same_device(message, self.device(), stream.device())?;
         let _current = self.device().enter()?;
         stream.refuse_capture(&"a graph cannot be launched inside a capture")?;
         let accesses = Accesses {

@@ -44,7 +44,7 @@ impl Home {
             reach != Reach::Host && driver::ctx_get_current().is_ok_and(|it| !it.is_null());
         let device = has_context.then(Device::current).and_then(Result::ok);
         if let Some(device) = device.filter(|_| reach == Reach::Stalling) {
-            housekeeping::before_creation(device);
+            housekeeping::before_creation(device, 0);
         }
         Self {
             process: process(),

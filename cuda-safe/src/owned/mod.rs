@@ -42,6 +42,7 @@ pub use bytemuck::{self, Pod};
 
 pub(crate) use self::base::capture_gate::{begin_device_wait, begin_possible_device_wait};
 use self::base::invalid;
+pub(crate) use self::base::reset_gate::begin_reset;
 #[cfg(feature = "std")]
 pub use self::future::Completion;
 pub use self::{

@@ -168,6 +168,11 @@ impl Footprint {
     fn print(&self, title: &str) {
         let [reserved, peak] = [self.most_reserved, self.peak].map(|it| it as f64 / 1048576.0);
         let ratio = reserved / peak;
-        println!("{title}: {reserved:.0} MiB reserved, {ratio:.3} times the {peak:.1} MiB in use");
+        // A small trace may fit into pages that were mapped before it began.
+        if peak > 64.0 {
+            println!(
+                "{title}: {reserved:.0} MiB reserved, {ratio:.3} times the {peak:.0} MiB in use"
+            );
+        }
     }
 }

@@ -21,10 +21,6 @@ impl Error {
         Self(kind, message)
     }
 
-    pub(crate) fn detailed(self, _: core::fmt::Arguments<'_>) -> Self {
-        self
-    }
-
     pub(crate) fn kind(self) -> Kind {
         self.0
     }

@@ -54,20 +54,6 @@ fn a_borrowed_stream_may_be_destroyed_once_its_pool_buffers_are_dropped(rig: &Ri
     lend_a_stream(rig, |it| it.zeros_in(16, Pool::new(rig.device, 0)?))
 }
 
-fn housekeeping_does_not_stall_behind_other_codes_stream(rig: &Rig) -> Outcome {
-    let raw = raw_stream(rig)?;
-    let hold = cuda_mock::hold(raw);
-    // SAFETY: it is never read.
-    drop(unsafe { HostBuffer::<u8>::pinned_uninitialized(rig.device, 300 * MIB) }?);
-    thread::sleep(Duration::from_secs(1));
-    let stalls = cuda_mock::take_stalls();
-    drop(hold);
-    // SAFETY: the stream is ours.
-    unsafe { driver::stream_destroy(raw) }?;
-    assert!(stalls.is_empty(), "{stalls:?}");
-    Ok(())
-}
-
 fn an_allocation_does_not_wait_for_room_in_another_streams_queue(rig: &Rig) -> Outcome {
     let (theirs, ours) = (rig.stream()?, rig.stream()?);
     let (target, gate) = (theirs.zeros::<u8>(4)?, Gate::on(&theirs)?);
@@ -174,7 +160,6 @@ pub fn scenarios() -> Vec<Scenario> {
         anywhere unchecked:
             a_reset_may_follow_the_last_drop_at_once,
             the_process_may_exit_while_every_helper_is_busy;
-        mock checked: housekeeping_does_not_stall_behind_other_codes_stream;
         gpu checked: an_allocation_does_not_wait_for_room_in_another_streams_queue;
     ])
 }

@@ -65,11 +65,15 @@ fn a_block_is_reused_only_after_its_last_user_on_any_stream(rig: &Rig) -> Outcom
 
 fn another_stream_gets_a_block_once_its_work_has_finished(rig: &Rig) -> Outcome {
     let (first, second) = (rig.stream()?, rig.stream()?);
-    for _is_exposed in [false, true] {
+    for is_exposed in [false, true] {
         let buffer = first.zeros::<u8>(32 * MIB)?;
         let address = buffer.as_ptr();
         first.download(buffer.slice(..1)?)?;
         drop(buffer);
+        // Other code may have queued work that uses the buffer, which only a later wait covers.
+        if is_exposed {
+            first.synchronize()?;
+        }
         assert_eq!(unwritten(&second, 32 * MIB)?.as_ptr(), address);
         first.as_raw();
     }

@@ -16,7 +16,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 #[doc(alias("cufftPlan1d"))]
 #[inline]
 pub fn plan_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<sys::cufftHandle> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan1d(&raw mut plan, nx, type_, batch) };
@@ -36,7 +36,7 @@ pub fn plan_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<sys::cu
 #[doc(alias("cufftPlan2d"))]
 #[inline]
 pub fn plan_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<sys::cufftHandle> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan2d(&raw mut plan, nx, ny, type_) };
@@ -56,7 +56,7 @@ pub fn plan_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<sys::cufft
 #[doc(alias("cufftPlan3d"))]
 #[inline]
 pub fn plan_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<sys::cufftHandle> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftPlan3d(&raw mut plan, nx, ny, nz, type_) };
@@ -92,7 +92,7 @@ pub unsafe fn plan_many(
     type_: sys::cufftType,
     batch: c_int,
 ) -> Result<sys::cufftHandle> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let mut plan: sys::cufftHandle = 0;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
@@ -143,7 +143,7 @@ pub unsafe fn make_plan_1d(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan1d(plan, nx, type_, batch, work_size) };
     if status.0 != 0 {
@@ -175,7 +175,7 @@ pub unsafe fn make_plan_2d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan2d(plan, nx, ny, type_, work_size) };
     if status.0 != 0 {
@@ -208,7 +208,7 @@ pub unsafe fn make_plan_3d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftMakePlan3d(plan, nx, ny, nz, type_, work_size) };
     if status.0 != 0 {
@@ -248,7 +248,7 @@ pub unsafe fn make_plan_many(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftMakePlanMany,
@@ -307,7 +307,7 @@ pub unsafe fn make_plan_many64(
     batch: c_longlong,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftMakePlanMany64,
@@ -366,7 +366,7 @@ pub unsafe fn get_size_many64(
     batch: c_longlong,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftGetSizeMany64,
@@ -404,7 +404,7 @@ pub unsafe fn get_size_many64(
 #[doc(alias("cufftEstimate1d"))]
 #[inline]
 pub fn estimate_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<usize> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate1d(nx, type_, batch, &raw mut work_size) };
@@ -424,7 +424,7 @@ pub fn estimate_1d(nx: c_int, type_: sys::cufftType, batch: c_int) -> Result<usi
 #[doc(alias("cufftEstimate2d"))]
 #[inline]
 pub fn estimate_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<usize> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate2d(nx, ny, type_, &raw mut work_size) };
@@ -444,7 +444,7 @@ pub fn estimate_2d(nx: c_int, ny: c_int, type_: sys::cufftType) -> Result<usize>
 #[doc(alias("cufftEstimate3d"))]
 #[inline]
 pub fn estimate_3d(nx: c_int, ny: c_int, nz: c_int, type_: sys::cufftType) -> Result<usize> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let mut work_size: usize = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cufftEstimate3d(nx, ny, nz, type_, &raw mut work_size) };
@@ -480,7 +480,7 @@ pub unsafe fn estimate_many(
     type_: sys::cufftType,
     batch: c_int,
 ) -> Result<usize> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftEstimateMany,
@@ -547,7 +547,7 @@ pub unsafe fn get_size_1d(
     batch: c_int,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize1d(handle, nx, type_, batch, work_size) };
     if status.0 != 0 {
@@ -579,7 +579,7 @@ pub unsafe fn get_size_2d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize2d(handle, nx, ny, type_, work_size) };
     if status.0 != 0 {
@@ -612,7 +612,7 @@ pub unsafe fn get_size_3d(
     type_: sys::cufftType,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftGetSize3d(handle, nx, ny, nz, type_, work_size) };
     if status.0 != 0 {
@@ -652,7 +652,7 @@ pub unsafe fn get_size_many(
     batch: c_int,
     work_area: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftGetSizeMany,
@@ -1081,7 +1081,7 @@ pub unsafe fn xt_make_plan_many(
     work_size: *mut usize,
     executiontype: sys::cudaDataType,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftXtMakePlanMany,
@@ -1144,7 +1144,7 @@ pub unsafe fn xt_get_size_many(
     work_size: *mut usize,
     executiontype: sys::cudaDataType,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     let rank = arguments::length(
         &[Some(n.len()), inembed.as_deref().map(<[_]>::len), onembed.as_deref().map(<[_]>::len)],
         &symbols::cufftXtGetSizeMany,
@@ -1196,7 +1196,7 @@ pub unsafe fn xt_set_work_area_policy(
     policy: sys::cufftXtWorkAreaPolicy,
     work_size: *mut usize,
 ) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cufftXtSetWorkAreaPolicy(plan, policy, work_size) };
     if status.0 != 0 {

@@ -280,7 +280,7 @@ pub unsafe fn ctx_synchronize_v2(ctx: sys::CUcontext) -> Result<()> {
 #[doc(alias("cuCtxSetLimit"))]
 #[inline]
 pub fn ctx_set_limit(limit: sys::CUlimit, value: usize) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cuCtxSetLimit(limit, value) };
     if status.0 != 0 {

@@ -94,6 +94,7 @@ pub fn device_primary_ctx_get_state(dev: sys::CUdevice) -> Result<(sys::CUctx_fl
 #[doc(alias("cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2"))]
 #[inline]
 pub unsafe fn device_primary_ctx_reset(dev: sys::CUdevice) -> Result<()> {
+    let _reset = crate::capture_gate::begin_reset();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cuDevicePrimaryCtxReset(dev) };
     if status.0 != 0 {

@@ -19,6 +19,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 #[doc(alias("cudaDeviceReset"))]
 #[inline]
 pub unsafe fn device_reset() -> Result<()> {
+    let _reset = crate::capture_gate::begin_reset();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cudaDeviceReset() };
     if status.0 != 0 {
@@ -59,7 +60,7 @@ pub fn device_synchronize() -> Result<()> {
 #[doc(alias("cudaDeviceSetLimit"))]
 #[inline]
 pub fn device_set_limit(limit: sys::cudaLimit, value: usize) -> Result<()> {
-    let _gate = crate::capture_gate::begin_possible_device_wait();
+    let _gate = crate::capture_gate::begin_possible_device_wait()?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cudaDeviceSetLimit(limit, value) };
     if status.0 != 0 {

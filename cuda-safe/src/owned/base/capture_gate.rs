@@ -89,7 +89,8 @@ fn pass_within(limit: clock::Milliseconds) -> Result<DeviceWaitPass> {
     let mut gate = GATE.lock();
     let is_another = |thread: &ThreadId| *thread != ThreadId::current();
     gate.queued_waits += 1;
-    while gate.captures.iter().any(is_another) || (gate.queued_captures > 0 && !gate.is_waits_turn) {
+    while gate.captures.iter().any(is_another) || (gate.queued_captures > 0 && !gate.is_waits_turn)
+    {
         if clock::now() >= start + limit {
             gate.queued_waits -= 1;
             return Err(capturing(

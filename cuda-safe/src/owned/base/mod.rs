@@ -10,19 +10,34 @@ pub(crate) mod handle;
 #[cfg(feature = "std")]
 pub(crate) mod helpers;
 pub(crate) mod lock;
+pub(crate) mod reset_gate;
+pub(crate) mod share;
 pub(crate) mod thread;
 
-pub(crate) use self::{context::*, device::*, handle::*, lock::*, thread::*};
+pub(crate) use self::{context::*, device::*, handle::*, lock::*, share::*, thread::*};
 
 /// The protocols take their atomics from here, so that `tests/loom` can give them loom's.
 pub(crate) use core::sync::atomic;
 
-use crate::{Error, Kind, Result};
+use crate::{Error, Kind, Result, sys::driver::CUDA_ERROR_CONTEXT_IS_DESTROYED};
 
 /// The error for an argument that was refused before CUDA saw it.
 #[cold]
 pub(crate) fn invalid(message: &'static &'static str) -> Error {
     Error::refused(Kind::InvalidArgument, message)
+}
+
+/// Refuses something of one device for a stream of another.
+#[inline]
+pub(crate) fn same_device(
+    message: &'static &'static str,
+    theirs: Device,
+    ours: Device,
+) -> Result<()> {
+    if theirs == ours {
+        return Ok(());
+    }
+    Err(invalid(message).detailed(format_args!("{theirs:?}, not {ours:?}")))
 }
 
 /// The error for an operation that a stream capture rules out.
@@ -38,6 +53,8 @@ pub(crate) fn capturing(message: &'static &'static str) -> Error {
 pub(crate) fn report(error: Error) {
     static IN_HOOK: ThreadLocal = ThreadLocal::new();
     match IN_HOOK.enter() {
+        // Other code has reset the device under a helper, which leaves nothing to release.
+        _ if error.code() == Some(CUDA_ERROR_CONTEXT_IS_DESTROYED.0) => {}
         Some(_inside) => crate::report(error),
         None => crate::default_error_hook(error),
     }

@@ -11,7 +11,7 @@ use super::signal::Signal;
 use super::target::{Place, Target};
 use crate::fallible::{self, Shared};
 use crate::owned::base::helpers::{Background, Semaphore, contained};
-use crate::owned::base::{Lock, or_report};
+use crate::owned::base::{Lock, or_report, reset_gate::between_resets};
 use crate::{Error, Kind, Result};
 
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
@@ -161,7 +161,7 @@ fn serve() {
         }
         drop(inbox);
         arrivals.drain(..).for_each(|wait| waits.insert(wait));
-        if let Some(nap) = waits.sweep() {
+        if let Some(nap) = between_resets(|| waits.sweep()).unwrap_or(Some(LONGEST_NAP)) {
             ARRIVED.wait(nap);
         }
     }

@@ -46,6 +46,16 @@ impl Backing {
         })
     }
 
+    /// The largest block that a request may be cut from. Memory that is not mapped goes back only in
+    /// whole segments, so a small buffer must not hold a large one.
+    #[inline]
+    pub(super) fn largest_split(self, size: usize) -> usize {
+        match self {
+            Self::Mapped => usize::MAX,
+            Self::Device | Self::Pinned => size.saturating_mul(4).max(32 << 20),
+        }
+    }
+
     /// Returns the address of a new segment. A mapped one is aligned to `page`, and has no memory yet.
     pub(super) fn new_segment(self, size: usize, page: usize) -> Result<CUdeviceptr> {
         match self {
@@ -99,6 +109,10 @@ pub(super) unsafe fn map(
     // SAFETY: the caller vouches for the range, and no work knows it yet. A mapping keeps its
     // allocation alive, so the handle is not needed afterwards.
     unsafe {
+        // Page by page, a request that cannot fit would first take all that is left from everyone.
+        if size > 8 * page && size > device.memory_info()?.free {
+            driver::mem_release(driver::mem_create(size, &properties)?)?;
+        }
         (0..size / page).try_for_each(|_| {
             let handle = driver::mem_create(page, &properties)?;
             let result = driver::mem_map(address + *mapped as u64, page, 0, handle);

@@ -17,6 +17,8 @@ pub(super) struct Bins {
     /// One bit for each bin that is not empty.
     occupied: [u64; BINS / 64],
     heads: [Index; BINS],
+    /// The size of all blocks in the bins.
+    pub(super) bytes: usize,
 }
 
 /// The bin of a size. A greater size never has a lower bin.
@@ -31,11 +33,8 @@ impl Bins {
     pub(super) const EMPTY: Self = Self {
         occupied: [0; BINS / 64],
         heads: [NONE; BINS],
+        bytes: 0,
     };
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.occupied == Self::EMPTY.occupied
-    }
 
     #[inline]
     pub(super) fn head(&self, bin: usize) -> Index {

@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::view::{View, buffer_methods};
-use super::{allocation::DeviceMemory, layout_of, rejected::Rejected, resource::MemoryResource};
+use super::{device_memory::DeviceMemory, layout_of, rejected::Rejected, resource::MemoryResource};
 use crate::owned::stream::{IntoStream, Stream};
 use crate::{Result, fallible};
 

@@ -211,7 +211,7 @@ impl<T: Pod> HostBuffer<T> {
             return Ok(self.memory_mut().disown().cast());
         }
         if self.is_used_by_a_graph() {
-            return Err(super::allocation::used_by_a_graph());
+            return Err(super::device_memory::used_by_a_graph());
         }
         let mut copy = HostMemory::allocate_exactly(self.device(), self.length * size_of::<T>())?;
         let pointer = copy.disown().cast::<T>();

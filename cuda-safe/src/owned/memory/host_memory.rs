@@ -94,7 +94,7 @@ impl HostMemory {
     /// Other code's pinned or managed memory, not owned yet. Any other pointer is an error.
     pub(super) fn identify(device: Device, pointer: *mut c_void) -> Result<Self> {
         let _current = device.enter()?;
-        housekeeping::before_creation(device);
+        housekeeping::before_creation(device, 0);
         let (mut managed, attribute) = (0_u32, sys::CU_POINTER_ATTRIBUTE_IS_MANAGED);
         // SAFETY: the attribute is a boolean of at most four bytes.
         unsafe {
@@ -126,7 +126,7 @@ impl HostMemory {
             let allocate =
                 || Ok(driver::mem_alloc_managed(size, sys::CU_MEM_ATTACH_GLOBAL)? as *mut c_void);
             // SAFETY: the memory is new, and is released only after its work.
-            let handle = unsafe { from_driver(device, allocate, free) }?;
+            let handle = unsafe { from_driver(device, size, allocate, free) }?;
             return Self::new(device, handle.raw(), source, Owner::Driver(handle));
         }
         let allocator = Allocator::for_pinned(device);
@@ -144,7 +144,8 @@ impl HostMemory {
     pub(super) fn allocate_exactly(device: Device, size: usize) -> Result<Self> {
         let _current = device.enter()?;
         // SAFETY: the memory is new, and is released only after its work.
-        let handle = unsafe { from_driver(device, || backing::pin(size), driver::mem_free_host) }?;
+        let handle =
+            unsafe { from_driver(device, size, || backing::pin(size), driver::mem_free_host) }?;
         Self::new(
             device,
             handle.raw(),
@@ -165,7 +166,7 @@ impl HostMemory {
         // SAFETY: the caller vouches for the range, which is unregistered only after its work.
         unsafe {
             let register = || driver::mem_host_register(pointer, size, flags).map(|()| pointer);
-            from_driver(device, register, driver::mem_host_unregister).map(Registration)
+            from_driver(device, size, register, driver::mem_host_unregister).map(Registration)
         }
     }
 
@@ -204,11 +205,12 @@ impl HostMemory {
 /// The terms are those of [`Handle::create`].
 unsafe fn from_driver(
     device: Device,
+    size: usize,
     allocate: impl FnMut() -> Result<*mut c_void>,
     destroy: unsafe fn(*mut c_void) -> Result<()>,
 ) -> Result<Handle<c_void>> {
     let _entered = device.enter_relaxed()?;
-    housekeeping::before_creation(device);
+    housekeeping::before_creation(device, size);
     // SAFETY: the caller vouches for both functions.
     unsafe { Handle::create(device, || device.allocate_with_retry(allocate), destroy) }
 }

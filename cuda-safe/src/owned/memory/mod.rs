@@ -6,6 +6,7 @@ mod arena;
 mod backing;
 mod bins;
 pub(crate) mod device_buffer;
+mod device_memory;
 mod foreign_capture;
 pub(crate) mod guard;
 pub(crate) mod host_buffer;

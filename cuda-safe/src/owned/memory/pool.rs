@@ -10,7 +10,7 @@ use core::{alloc::Layout, fmt, ptr};
 use super::resource::{Direct, MemoryResource};
 use crate::fallible::{self, Shared};
 use crate::owned::base::{
-    Cleanup, Device, Handle, Lock, MOST_DEVICES, Ownership, PerDevice, invalid, or_report,
+    Cleanup, Device, Handle, Lock, MOST_DEVICES, Ownership, PerDevice, or_report, same_device,
 };
 use crate::owned::stream::Stream;
 use crate::sys::driver::{self as sys, CUdeviceptr, CUmemPool_attribute, CUmemoryPool};
@@ -226,9 +226,8 @@ fn raw_for_pools(stream: &Stream) -> sys::CUstream {
 unsafe impl MemoryResource for Pool {
     fn allocate(&self, layout: Layout, stream: &Stream) -> Result<CUdeviceptr> {
         super::check_alignment(layout.align())?;
-        if stream.device() != self.device() {
-            return Err(invalid(&"the pool is on another device than the stream"));
-        }
+        let message = &"the pool is on another device than the stream";
+        same_device(message, self.device(), stream.device())?;
         let _entered = self.device().enter_relaxed()?;
         let stream = raw_for_pools(stream.running());
         // SAFETY: both handles are valid while their owners live.

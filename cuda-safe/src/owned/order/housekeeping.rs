@@ -4,19 +4,24 @@
 //! to wait for. Without one, the program's own waits do a round.
 
 use super::{Cost, Releasing, Timeline, release};
-use crate::owned::base::atomic::AtomicBool;
 use crate::owned::base::atomic::Ordering::SeqCst;
+use crate::owned::base::atomic::{AtomicBool, AtomicUsize};
 use crate::owned::base::{Device, Lock, MOST_DEVICES, PerDevice, is_forked};
 
 /// How many reached marks a stream keeps, to record them again.
 const SPARE_MARKS: usize = 16;
 /// With this many stalling frees waiting, an allocation that adds to them looks for an idle moment.
 const BACKLOG: usize = 16;
+/// Once this much has been allocated while they wait, it stalls the device. The alternative would be
+/// to run the host out of memory.
+pub(crate) const BACKLOG_BYTES: usize = 256 << 20;
 
 struct Chores {
     /// A round may find something to do.
     is_due: AtomicBool,
     forbids_threads: AtomicBool,
+    /// What has been allocated since there was last no stalling free waiting.
+    backlog_bytes: AtomicUsize,
 }
 
 static CHORES: PerDevice<Chores> = PerDevice(
@@ -24,6 +29,7 @@ static CHORES: PerDevice<Chores> = PerDevice(
         Chores {
             is_due: AtomicBool::new(false),
             forbids_threads: AtomicBool::new(false),
+            backlog_bytes: AtomicUsize::new(0),
         }
     }; MOST_DEVICES],
 );
@@ -79,17 +85,24 @@ pub(crate) fn catch_up(device: Device) {
 #[inline]
 pub(crate) fn after_wait(timeline: &Timeline) {
     if release::latest_awaited(timeline).is_some() {
-        release::collect(timeline, false, Releasing::begin().as_ref());
+        release::collect(timeline, Timeline::has_ended, Releasing::begin().as_ref());
     }
     catch_up(timeline.device());
 }
 
-/// Precedes the making of a resource whose release may be put off, so that those do not pile up in
-/// a program whose idle moments are too short for a round to find.
-pub(crate) fn before_creation(device: Device) {
+/// Precedes the making of a resource of `bytes` whose release may be put off, so that those do not pile
+/// up in a program that is seldom or never idle.
+pub(crate) fn before_creation(device: Device, bytes: usize) {
     catch_up(device);
-    if release::stalling_count(device, Cost::Stall) >= BACKLOG {
-        release_stalling(device, Cost::Stall, false);
+    release::collect_cheap(device);
+    let backlog_bytes = &CHORES.of(device).backlog_bytes;
+    let count = release::stalling_count(device, Cost::Stall);
+    let is_urgent = count > 0 && backlog_bytes.fetch_add(bytes, SeqCst) >= BACKLOG_BYTES;
+    if is_urgent || count >= BACKLOG {
+        release_stalling(device, Cost::Stall, is_urgent);
+    }
+    if is_urgent || count == 0 {
+        backlog_bytes.store(0, SeqCst);
     }
 }
 
@@ -103,7 +116,7 @@ pub(crate) fn release_stalling(device: Device, cost: Cost, force: bool) -> bool 
 pub(crate) fn sweep(device: Device, spare_marks: usize, releasing: Option<&Releasing>) -> bool {
     let mut is_unfinished = false;
     for timeline in release::timelines(device) {
-        release::collect(&timeline, true, releasing);
+        release::collect(&timeline, Timeline::poll, releasing);
         while timeline.take_reached_mark(spare_marks).is_some() {}
         let is_closing = timeline.is_sealed() && !timeline.poll(timeline.last_used());
         if !release::retire(&timeline) && timeline.is_running() && !timeline.is_lost() {
@@ -136,6 +149,7 @@ mod helper {
 
     use super::*;
     use crate::owned::base::helpers::{Background, contained};
+    use crate::owned::base::reset_gate::between_resets;
 
     const INTERVAL: Duration = Duration::from_millis(40);
 
@@ -170,7 +184,7 @@ mod helper {
                 return IS_IN_ROUND.store(false, SeqCst);
             }
             for device in due_devices() {
-                if contained(|| round(device)).is_none() {
+                if contained(|| between_resets(|| round(device))).is_none() {
                     request(device);
                 }
             }

@@ -18,10 +18,9 @@ use core::mem::ManuallyDrop;
 use super::{Cost, Epoch, NEVER, Record, Timeline, housekeeping};
 use crate::Result;
 use crate::fallible::{self, Shared};
-use crate::owned::base::atomic::{AtomicUsize, Ordering};
-use crate::owned::base::{
-    Backoff, Device, Entered, Lock, MOST_DEVICES, Relaxed, ThreadLocal, clock, or_report,
-};
+use crate::owned::base::atomic::AtomicUsize;
+use crate::owned::base::reset_gate::{Counted, wait_for_zero};
+use crate::owned::base::{Device, Entered, Lock, MOST_DEVICES, Relaxed, ThreadLocal, or_report};
 
 /// A stream is polled each time that this many more resources wait on it, so that they do not pile
 /// up in a program that never waits.
@@ -148,31 +147,17 @@ pub(crate) fn timelines(device: Device) -> impl Iterator<Item = Shared<Timeline>
     })
 }
 
-/// Counts a thread among those that hold resources which are in no list.
-struct InTransit {
-    _inside: Option<Entered>,
-}
-
+/// How many threads hold resources that are in no list, and whether this one does.
 static IN_TRANSIT: AtomicUsize = AtomicUsize::new(0);
 static IS_IN_TRANSIT: ThreadLocal = ThreadLocal::new();
 
-impl InTransit {
-    fn begin() -> Self {
-        IN_TRANSIT.fetch_add(1, Ordering::AcqRel);
-        let _inside = IS_IN_TRANSIT.enter();
-        Self { _inside }
-    }
-}
-
-impl Drop for InTransit {
-    fn drop(&mut self) {
-        IN_TRANSIT.fetch_sub(1, Ordering::AcqRel);
-    }
+fn begin_transit() -> (Counted, Option<Entered>) {
+    (Counted::among(&IN_TRANSIT), IS_IN_TRANSIT.enter())
 }
 
 /// Permission to run callbacks and stalls, which a thread has at most once at a time.
 pub(crate) struct Releasing {
-    _in_transit: InTransit,
+    _in_transit: (Counted, Option<Entered>),
     _inside: Entered,
 }
 
@@ -182,7 +167,7 @@ impl Releasing {
     /// Returns `None` inside a release.
     pub(crate) fn begin() -> Option<Self> {
         let _inside = IS_RELEASING.enter()?;
-        let _in_transit = InTransit::begin();
+        let _in_transit = begin_transit();
         Some(Self {
             _in_transit,
             _inside,
@@ -191,12 +176,8 @@ impl Releasing {
 
     /// Waits until no other thread is in the middle of a release. Inside one it does nothing.
     pub(crate) fn wait_for_others() {
-        // Another thread's callback may be waiting for this thread, so the wait is limited.
-        let (outside, deadline) = (IS_IN_TRANSIT.enter(), clock::now() + 2000);
-        let mut backoff = Backoff::default();
-        while outside.is_some() && IN_TRANSIT.load(Ordering::Acquire) > 0 && clock::now() < deadline
-        {
-            backoff.pause();
+        if let Some(_outside) = IS_IN_TRANSIT.enter() {
+            wait_for_zero(&IN_TRANSIT);
         }
     }
 }
@@ -218,7 +199,7 @@ pub(super) fn release(record: Box<Record>) {
             .all(|(timeline, epoch)| timeline.poll(epoch));
     }
     if let Some(crowded) = advance(ManuallyDrop::into_inner(record)) {
-        collect(&crowded, true, None);
+        collect(&crowded, Timeline::peek, None);
     }
 }
 
@@ -267,16 +248,20 @@ fn run(record: Box<Record>) {
     drop(record);
 }
 
-/// Releases what waits on a timeline and is no longer in use. With `poll` it asks the driver how far
-/// the stream has got.
-pub(crate) fn collect(timeline: &Timeline, poll: bool, releasing: Option<&Releasing>) {
+/// Releases what waits on a timeline and is no longer in use. `learn` finds out whether an epoch
+/// has ended, by asking the driver or not.
+pub(crate) fn collect(
+    timeline: &Timeline,
+    learn: fn(&Timeline, Epoch) -> bool,
+    releasing: Option<&Releasing>,
+) {
     for index in 0..=usize::from(releasing.is_some()) {
         // What a callback or another thread adds meanwhile is left for the next time.
         let length = PENDING
             .lock()
             .entry(timeline)
             .map_or(0, |it| it.lists[index].length);
-        let _in_transit = (length > 0).then(InTransit::begin);
+        let _in_transit = (length > 0).then(begin_transit);
         for _ in 0..length {
             let awaited = || PENDING.lock().entry(timeline)?.lists[index].awaited();
             let pop = || {
@@ -285,7 +270,7 @@ pub(crate) fn collect(timeline: &Timeline, poll: bool, releasing: Option<&Releas
                 let record = list.pop_if(|epoch| timeline.has_ended(epoch));
                 record.inspect(|_| pending.departures += 1)
             };
-            let pop_after_poll = || (poll && timeline.poll(awaited()?)).then(pop)?;
+            let pop_after_poll = || learn(timeline, awaited()?).then(pop)?;
             let Some(record) = pop().or_else(pop_after_poll) else {
                 break;
             };
@@ -306,7 +291,7 @@ pub(crate) fn latest_awaited(timeline: &Timeline) -> Option<Epoch> {
 
 /// Releases the cheap resources of a device whose work has finished. It never waits.
 pub(crate) fn collect_cheap(device: Device) {
-    timelines(device).for_each(|timeline| collect(&timeline, true, None));
+    timelines(device).for_each(|timeline| collect(&timeline, Timeline::peek, None));
 }
 
 /// Whether all streams that this crate knows on the device are idle. Other code's cannot be seen
@@ -356,7 +341,7 @@ pub(crate) fn finish(device: Device) -> Result<bool> {
         for timeline in timelines(device) {
             if let Some(epoch) = latest_awaited(&timeline) {
                 result = result.and(timeline.wait_until_ended(epoch));
-                collect(&timeline, false, Releasing::begin().as_ref());
+                collect(&timeline, Timeline::has_ended, Releasing::begin().as_ref());
             }
         }
         if PENDING.lock().departures == departures {

@@ -6,7 +6,7 @@ use super::{
     Epoch, Kept, Locked, Order, Place, Recording, Resource, State, Timeline, Uses, claims, guarded,
     recording,
 };
-use crate::owned::base::{invalid, is_forked, optional, or_report, refuse_fork};
+use crate::owned::base::{invalid, is_forked, optional, or_report, refuse_fork, same_device};
 use crate::{Result, fallible::Shared};
 
 /// A declaration that some work reads or writes a buffer, for [`Stream::submit`](crate::Stream::submit).
@@ -273,10 +273,9 @@ impl<'a> Submission<'a> {
         }
         for (resource, access) in self.accesses.iter() {
             let is_portable = matches!(resource.place(), Place::Host { portable: true, .. });
-            if resource.device() != timeline.device() && !access.any_device && !is_portable {
-                let (theirs, ours) = (resource.device(), timeline.device());
-                let error = invalid(&"a buffer or module is on another device than the stream");
-                return Err(error.detailed(format_args!("{theirs:?}, not {ours:?}")));
+            if !access.any_device && !is_portable {
+                let message = &"a buffer or module is on another device than the stream";
+                same_device(message, resource.device(), timeline.device())?;
             }
         }
         let is_guarded = |kept: &Kept| {

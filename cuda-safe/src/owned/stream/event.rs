@@ -4,7 +4,9 @@ use core::{fmt, time::Duration};
 
 use super::Stream;
 use crate::owned::base::atomic::{AtomicBool, Ordering};
-use crate::owned::base::{Device, Handle, Lock, Ownership, capturing, invalid, is_forked};
+use crate::owned::base::{
+    Device, Handle, Lock, Ownership, capturing, invalid, is_forked, same_device,
+};
 use crate::owned::order::{Epoch, NEVER, Timeline, housekeeping};
 use crate::sys::driver::{self as sys, CUevent, CUevent_flags};
 use crate::{Result, driver, fallible::Shared};
@@ -194,9 +196,8 @@ impl Stream {
     /// Makes `event` stand for the work queued so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         self.refuse_recording(&"events cannot be recorded in Graph::capture: use wait_for")?;
-        if event.device() != self.device() {
-            return Err(invalid(&"the event is on another device than the stream"));
-        }
+        let message = &"the event is on another device than the stream";
+        same_device(message, event.device(), self.device())?;
         let _current = self.enter()?;
         let timeline = self.timeline();
         let is_captured = timeline.is_captured_by_others()?;

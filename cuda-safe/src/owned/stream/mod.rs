@@ -303,6 +303,11 @@ impl Stream {
         self.0.queue.recording.as_ref()
     }
 
+    /// Whether other code will destroy the raw stream.
+    pub(crate) fn is_borrowed(&self) -> bool {
+        !self.0.raw.handle().is_owned() && !self.timeline().is_default()
+    }
+
     /// The stream for what must really happen now, even if this one only records.
     #[inline]
     pub(crate) fn running(&self) -> &Self {

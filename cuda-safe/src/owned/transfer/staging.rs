@@ -13,7 +13,7 @@ use core::{mem::MaybeUninit, ptr};
 
 use crate::owned::base::atomic::AtomicUsize;
 use crate::owned::base::atomic::Ordering::Relaxed;
-use crate::owned::base::{Backoff, Device, Lock, MOST_DEVICES, PerDevice, capturing};
+use crate::owned::base::{Backoff, Device, Lock, MOST_DEVICES, PerDevice, Share, capturing};
 use crate::owned::memory::{Allocator, Block, Span};
 use crate::owned::order::{
     Access, Cost, Cover, Dropped, Mark, Place, Timeline, Tracked, Uses, release,
@@ -36,24 +36,6 @@ const INLINE_BYTES: [usize; 2] = [2 << 10, 64 << 10];
 /// From this size on, it pays to look for staging memory that is still in the processor's cache.
 const WARM_BYTES: usize = 16 << 10;
 
-/// A share of something that all copies of a device have to stay within.
-struct Share(&'static AtomicUsize, usize);
-
-impl Share {
-    /// Takes as much as is left under `limit`, up to `wanted`.
-    fn take(used: &'static AtomicUsize, wanted: usize, limit: usize) -> Self {
-        let granted = |used: usize| wanted.min(limit.saturating_sub(used));
-        let before = used.fetch_update(Relaxed, Relaxed, |used| Some(used + granted(used)));
-        Self(used, granted(before.unwrap_or_default()))
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Relaxed);
-    }
-}
-
 static PINNED_BYTES: PerDevice<AtomicUsize> =
     PerDevice([const { AtomicUsize::new(0) }; MOST_DEVICES]);
 static HELPERS: PerDevice<AtomicUsize> = PerDevice([const { AtomicUsize::new(0) }; MOST_DEVICES]);
@@ -72,14 +54,7 @@ fn staging_memory(
 ) -> Result<Option<(Memory, *mut u8)>> {
     if !may_be_pageable || bytes > INLINE_BYTES[0] {
         let allocator = Allocator::for_pinned(device);
-        let share = || {
-            Some(Share::take(
-                PINNED_BYTES.of(device),
-                bytes,
-                allocator.limit(),
-            ))
-            .filter(|it| it.1 == bytes)
-        };
+        let share = || Share::whole(PINNED_BYTES.of(device), bytes, allocator.limit());
         let after_collecting = || {
             (bytes <= allocator.limit()).then(|| release::collect_cheap(device))?;
             share()
@@ -142,12 +117,15 @@ pub(super) unsafe fn copy(
         let wanted = (bytes / BYTES_PER_HELPER - 1)
             .min(affordable)
             .min(MOST_HELPERS);
-        helpers = Some(Share::take(HELPERS.of(device), wanted, limits.copy_threads));
+        // No other thread can reach this thread's default stream.
+        let is_reachable = timeline.raw() != sys::CU_STREAM_PER_THREAD;
+        helpers =
+            is_reachable.then(|| Share::take(HELPERS.of(device), wanted, limits.copy_threads));
     }
     if bytes >= WARM_BYTES {
-        release::collect(timeline, true, None);
+        release::collect(timeline, Timeline::poll, None);
     }
-    let lanes = 1 + helpers.as_ref().map_or(0, |it| it.1);
+    let lanes = 1 + helpers.as_ref().map_or(0, Share::amount);
     let (slots, chunk) = match lanes {
         1 => (SLOTS, SMALL_CHUNK),
         _ => (

@@ -10,15 +10,23 @@ mod handle;
 pub(crate) mod helpers;
 #[path = "lock.rs"]
 mod lock;
+#[path = "../../../../cuda-safe/src/owned/base/reset_gate.rs"]
+pub(crate) mod reset_gate;
+#[path = "../../../../cuda-safe/src/owned/base/share.rs"]
+mod share;
 /// Only its own model uses the real lock. loom explores far more slowly when every waiter spins.
 #[path = "../../../../cuda-safe/src/owned/base/lock.rs"]
 pub(crate) mod spin_lock;
 
-pub(crate) use self::{handle::*, lock::*};
+pub(crate) use self::{handle::*, lock::*, share::*};
 
 use alloc::vec::Vec;
 
 use crate::{Error, Kind, Result, execution::require, sys::driver::CUcontext};
+
+pub(crate) fn same_device(_: &'static &'static str, _: Device, _: Device) -> Result<()> {
+    Ok(())
+}
 
 pub(crate) mod clock {
     pub(crate) type Milliseconds = u64;

@@ -2,8 +2,8 @@
 //!
 //! **Reuse.** A buffer that is dropped on the stream that allocated it goes onto that stream's free
 //! list at once, since the stream's later work is after its uses. Everyone else gets the block only
-//! when it is clean, which is once that work is known to have finished. So an allocation never makes
-//! a stream wait. A capture's temporaries go onto a list that stays its own until the graph is gone.
+//! when it is clean, which is once that work is known to have finished. So an allocation makes no
+//! stream wait for another. A capture's temporaries go onto a list that stays its own until the graph is gone.
 //!
 //! **Growth.** If no block fits, the allocator asks how far the streams have got, and only then gets
 //! more memory. Small and large blocks never share an arena, so a small buffer cannot keep a large
@@ -20,7 +20,7 @@ use super::backing::{self, Backing, SMALLEST_PAGE};
 use super::bins::{Index, NONE, UNIT};
 use crate::owned::base::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use crate::owned::base::{
-    Cleanup, ContextId, Device, Guard, Lock, MOST_DEVICES, PerDevice, clock, or_report,
+    Cleanup, ContextId, Device, Guard, Lock, MOST_DEVICES, PerDevice, clock, optional, or_report,
 };
 use crate::owned::order::{Epoch, Timeline, housekeeping, release};
 use crate::{Error, Kind, Result, driver, fallible::Shared};
@@ -28,6 +28,8 @@ use crate::{Error, Kind, Result, driver, fallible::Shared};
 /// Each of the two arenas has its page size, and the least that it reserves at a time.
 const PAGES: [usize; 2] = [SMALLEST_PAGE, 16 << 20];
 const SEGMENTS: [usize; 2] = [256 << 20, 16 << 30];
+/// The most that the arena of small blocks maps beyond what a request needs.
+const MOST_EXTRA: usize = 32 << 20;
 /// With more free lists than this, housekeeping cleans them even under the limit.
 const MOST_LISTS: usize = 64;
 
@@ -208,10 +210,14 @@ impl Allocator {
     /// A block of at least `size` bytes, which is not zero, and the last epoch in which `owner` may
     /// still be using it. It never waits, and does not try again when memory is short.
     #[inline]
-    pub(crate) fn allocate(self, size: usize, owner: Option<&Timeline>) -> Result<(Block, Epoch)> {
+    pub(crate) fn allocate(
+        self,
+        size: usize,
+        owner: Option<&Shared<Timeline>>,
+    ) -> Result<(Block, Epoch)> {
         let (size, tag) = (
             size.next_multiple_of(UNIT),
-            owner.map_or(CLEAN, Timeline::id),
+            owner.map_or(CLEAN, |it| it.id()),
         );
         let is_mapped = self.instance.is_mapped.load(Relaxed);
         let backing = if is_mapped {
@@ -220,9 +226,9 @@ impl Allocator {
             self.backing()?
         };
         let mut state = self.lock();
-        match state.arenas[class_of(size)].take(size, tag)? {
+        match state.arenas[class_of(size)].take(size, backing.largest_split(size), tag)? {
             Some(taken) => Ok(state.hand_out(self, taken)),
-            None => self.search_or_grow(state, backing, size, tag),
+            None => self.search_or_grow(state, backing, size, owner),
         }
     }
 
@@ -232,33 +238,64 @@ impl Allocator {
         mut state: Guard<'static, State>,
         backing: Backing,
         size: usize,
-        tag: Tag,
+        owner: Option<&Shared<Timeline>>,
     ) -> Result<(Block, Epoch)> {
-        let mut has_polled = false;
+        let (class, largest) = (class_of(size), backing.largest_split(size));
+        let (tag, mut has_polled) = (owner.map_or(CLEAN, |it| it.id()), false);
         loop {
-            if let Some(taken) = state.arenas[class_of(size)].take_from_run(size, tag)? {
+            if let Some(taken) = state.arenas[class].take_from_run(size, largest, tag)? {
                 return Ok(state.hand_out(self, taken));
             }
+            // A search takes longer the more small blocks there are, so their arena grows in larger steps.
+            let is_crowded = class == 0 && backing == Backing::Mapped;
+            let extra = (state.live / 64).min(MOST_EXTRA) / SMALLEST_PAGE * SMALLEST_PAGE;
+            let extra = if is_crowded { extra } else { 0 };
             drop(state);
             state = if mem::replace(&mut has_polled, true) {
-                self.grow(backing, size, tag)?
+                match self.grow(backing, class, size + extra, tag) {
+                    Err(error) if extra > 0 && error.kind() == Kind::OutOfMemory => {
+                        self.grow(backing, class, size, tag)
+                    }
+                    grown => grown,
+                }?
             } else {
                 release::collect_cheap(self.device);
-                self.clean(tag, |owner, epoch| _ = owner.poll(epoch));
+                self.clean(tag, |other, epoch| {
+                    if !other.peek(epoch) {
+                        owner.map(|heir| optional(self.inherit(heir, other, epoch)));
+                    }
+                });
                 self.lock()
             };
         }
     }
 
+    /// Takes over the blocks of another wrapper of the same raw stream, up to `epoch`. A library that
+    /// adopts its caller's stream at each call would otherwise never reuse anything.
+    fn inherit(self, heir: &Shared<Timeline>, other: &Timeline, epoch: Epoch) -> Result<()> {
+        if heir.is_running() && heir.is_same_stream(other) && heir.try_follow(other, epoch)? {
+            for arena in &mut self.lock().arenas {
+                arena.bequeath((other.id(), epoch), heir, (heir.id(), heir.latest()))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Takes one step towards a run of `size` bytes. The lock comes back held, so that the caller has
     /// the new memory before anyone else.
-    fn grow(self, backing: Backing, size: usize, tag: Tag) -> Result<Guard<'static, State>> {
+    fn grow(
+        self,
+        backing: Backing,
+        class: usize,
+        size: usize,
+        tag: Tag,
+    ) -> Result<Guard<'static, State>> {
         housekeeping::set_shrink(shrinking::shrink_both);
-        let (class, page) = (class_of(size), PAGES[class_of(size)]);
+        let page = PAGES[class];
         let entered = self.device.enter_relaxed()?;
         let hole = self.lock().arenas[class].take_hole(size, tag, page)?;
         let Some(hole) = hole else {
-            let (address, size) = self.new_segment(backing, size)?;
+            let (address, size) = self.new_segment(backing, class, size)?;
             drop(entered);
             let mut state = self.lock();
             if let Err(error) =
@@ -286,10 +323,11 @@ impl Allocator {
     }
 
     /// The address and the size of a new segment for a block of `size` bytes.
-    fn new_segment(self, backing: Backing, size: usize) -> Result<(u64, usize)> {
-        let (class, page) = (class_of(size), PAGES[class_of(size)]);
+    fn new_segment(self, backing: Backing, class: usize, size: usize) -> Result<(u64, usize)> {
+        let page = PAGES[class];
         let new = |size: usize| Ok((backing.new_segment(size, page)?, size));
         if backing != Backing::Mapped {
+            self.bound_backlog(backing);
             // Rounding up lets a segment serve later requests that are a little larger.
             let step = (1 << size.ilog2() >> 3).clamp(SMALLEST_PAGE, 64 << 20);
             return new(size.next_multiple_of(step));

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::owned::base::{Device, clock};
 use crate::owned::memory::arena::{Arena, CLEAN};
 use crate::owned::memory::backing::Backing;
-use crate::owned::order::{StreamKind, release};
+use crate::owned::order::{StreamKind, housekeeping::BACKLOG_BYTES, release};
 
 /// How long a program that has stopped allocating keeps its peak.
 const PEAK_LIFE: clock::Milliseconds = 600;
@@ -23,7 +23,7 @@ impl State {
             let lists = lists.filter(|it| {
                 it.owner.kind() == StreamKind::GraphLife && !it.owner.has_ended(it.latest)
             });
-            lists.map(|list| arena.bytes_of(list.tag))
+            lists.map(|list| arena.bytes_of(list))
         });
         self.reserved
             .saturating_sub(self.live + of_graphs.sum::<usize>())
@@ -67,6 +67,18 @@ impl Allocator {
             }
         }
         given > 0
+    }
+
+    /// Precedes growth with memory whose free stalls. A program that is never idle would otherwise keep
+    /// every segment that it has outgrown.
+    pub(super) fn bound_backlog(self, backing: Backing) {
+        let state = self.lock();
+        let peak = state.current.peak.max(state.earlier.peak);
+        let is_urgent = state.kept() > BACKLOG_BYTES.max(self.limit()).max(peak + peak / 2);
+        drop(state);
+        if is_urgent {
+            self.give_back(backing, usize::MAX);
+        }
     }
 
     /// The backing, if there is any memory to give back.

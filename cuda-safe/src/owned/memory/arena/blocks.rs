@@ -41,6 +41,7 @@ impl<O> Arena<O> {
         let Some(bins) = self.bins(tag) else { return };
         let (bin, next) = (bin_of(size), bins.head(bin_of(size)));
         bins.set_head(bin, index);
+        bins.bytes += size;
         (self.at(index).previous, self.at(index).next) = (NONE, next);
         if next != NONE {
             self.at(next).previous = index;
@@ -58,6 +59,7 @@ impl<O> Arena<O> {
             ..
         } = *self.at(index);
         let Some(bins) = self.bins(tag) else { return };
+        bins.bytes -= size;
         match previous {
             NONE => bins.set_head(bin_of(size), next),
             _ => self.at(previous).next = next,

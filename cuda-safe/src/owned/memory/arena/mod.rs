@@ -83,7 +83,7 @@ pub(super) struct Freed {
     pub(super) remnant: usize,
 }
 
-impl<O> Arena<O> {
+impl<O: Clone> Arena<O> {
     pub(super) const EMPTY: Self = Self {
         blocks: Vec::new(),
         vacant: NONE,
@@ -102,11 +102,12 @@ impl<O> Arena<O> {
     }
 
     /// The size of all blocks on one list.
-    pub(super) fn bytes_of(&self, tag: Tag) -> usize {
-        let last = self.last_freed.filter(|it| it.tag == tag);
-        let last = last.and_then(|it| self.get(it.index));
-        let listed = self.blocks.iter().filter(|it| it.tag == tag);
-        listed.chain(last).map(|it| it.size).sum()
+    pub(super) fn bytes_of(&self, list: &FreeList<O>) -> usize {
+        let last = self.last_freed.filter(|it| it.tag == list.tag);
+        list.bins.bytes
+            + last
+                .and_then(|it| self.get(it.index))
+                .map_or(0, |it| it.size)
     }
 
     #[inline]
@@ -123,9 +124,10 @@ impl<O> Arena<O> {
         greater
     }
 
-    /// Takes one of the owner's blocks, or else a clean one, in constant time.
+    /// Takes one of the owner's blocks, or else a clean one, in constant time. It splits no block
+    /// that is larger than `largest`.
     #[inline]
-    pub(super) fn take(&mut self, size: usize, tag: Tag) -> Result<Option<Taken>> {
+    pub(super) fn take(&mut self, size: usize, largest: usize, tag: Tag) -> Result<Option<Taken>> {
         if let Some(last) = self.last_freed.filter(|it| it.tag == tag) {
             if self.at(last.index).size == size {
                 self.last_freed = None;
@@ -138,15 +140,16 @@ impl<O> Arena<O> {
                 }));
             }
         }
-        self.search_bins(size, tag)
+        self.search_bins(size, largest, tag)
     }
 
-    fn search_bins(&mut self, size: usize, tag: Tag) -> Result<Option<Taken>> {
+    fn search_bins(&mut self, size: usize, largest: usize, tag: Tag) -> Result<Option<Taken>> {
         self.settle_last_freed();
         self.make_room()?;
         let found = self
             .find_in_bins(size, tag)
             .or_else(|| self.find_in_bins(size, CLEAN));
+        let found = found.filter(|&index| self.at(index).size <= largest);
         Ok(found.map(|index| self.take_from(index, size)))
     }
 
@@ -163,7 +166,12 @@ impl<O> Arena<O> {
     }
 
     /// Looks at every block, and takes from the smallest run of the owner's and clean ones that fits.
-    pub(super) fn take_from_run(&mut self, size: usize, tag: Tag) -> Result<Option<Taken>> {
+    pub(super) fn take_from_run(
+        &mut self,
+        size: usize,
+        largest: usize,
+        tag: Tag,
+    ) -> Result<Option<Taken>> {
         self.settle_last_freed();
         self.make_room()?;
         let is_usable = |index| self.has_tag(index, tag) || self.has_tag(index, CLEAN);
@@ -171,7 +179,7 @@ impl<O> Arena<O> {
             .zip(&self.blocks)
             .filter(|(index, it)| is_usable(*index) && !is_usable(it.below));
         let runs = starts.map(|(index, _)| (self.run(index, tag, |it| it.above), index));
-        let best = runs.filter(|run| run.0 >= size).min();
+        let best = runs.filter(|run| (size..=largest).contains(&run.0)).min();
         Ok(best.map(|(_, index)| self.take_from(index, size)))
     }
 
@@ -228,20 +236,43 @@ impl<O> Arena<O> {
     /// Frees a block that its owner's work may still use. It fails only if the owner has no list yet
     /// and the host has no memory for one.
     #[inline]
-    pub(super) fn free_for(&mut self, owner: &O, freed: Freed) -> Result<()>
-    where
-        O: Clone,
-    {
-        let position = match self.lists.binary_search_by_key(&freed.tag, |list| list.tag) {
-            Ok(position) => position,
-            Err(position) => self.add_list(position, freed.tag, owner.clone())?,
-        };
-        let latest = &mut self.lists[position].latest;
-        *latest = freed.epoch.max(*latest);
+    pub(super) fn free_for(&mut self, owner: &O, freed: Freed) -> Result<()> {
+        self.prepare_list(owner, freed.tag, freed.epoch)?;
         if self.last_freed.is_some() {
             self.settle_last_freed();
         }
         self.last_freed = Some(freed);
+        Ok(())
+    }
+
+    /// Makes sure that an owner has a list, which is about to get a block of this epoch.
+    #[inline]
+    fn prepare_list(&mut self, owner: &O, tag: Tag, epoch: Epoch) -> Result<()> {
+        let position = match self.lists.binary_search_by_key(&tag, |list| list.tag) {
+            Ok(position) => position,
+            Err(position) => self.add_list(position, tag, owner.clone())?,
+        };
+        let latest = &mut self.lists[position].latest;
+        *latest = epoch.max(*latest);
+        Ok(())
+    }
+
+    /// Moves the blocks that have the tag `from.0`, up to the epoch `from.1`, to an heir with the tag
+    /// and the epoch `to`.
+    pub(super) fn bequeath(
+        &mut self,
+        from: (Tag, Epoch),
+        heir: &O,
+        to: (Tag, Epoch),
+    ) -> Result<()> {
+        self.settle_last_freed();
+        for index in 0..self.blocks.len() as Index {
+            if self.has_tag(index, from.0) && self.at(index).epoch <= from.1 {
+                self.prepare_list(heir, to.0, to.1)?;
+                self.unlink(index);
+                self.settle(index, to.0, to.1);
+            }
+        }
         Ok(())
     }
 
@@ -286,7 +317,7 @@ impl<O> Arena<O> {
                 self.free(index);
             }
         }
-        self.lists.retain(|list| !list.bins.is_empty());
+        self.lists.retain(|list| list.bins.bytes > 0);
     }
 
     /// Takes clean memory that can go back to the driver, from the entry `*cursor` on: the whole pages

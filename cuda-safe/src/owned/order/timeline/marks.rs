@@ -51,7 +51,8 @@ impl Timeline {
 
     /// An event to record: that of a mark which has been reached, or else a new one.
     fn spare_event(&self) -> Result<Shared<Handle<sys::CUevent_st>>> {
-        if let Some(mark) = self.take_reached_mark(0) {
+        let reached = self.take_reached_mark(0);
+        if let Some(mark) = reached.filter(|it| Shared::is_unique(&it.event)) {
             return Ok(mark.event);
         }
         let marks = self.marks.lock();
@@ -67,11 +68,11 @@ impl Timeline {
         Shared::new(unsafe { Handle::create(self.device(), create, driver::event_destroy) }?)
     }
 
-    /// The oldest mark, if it has been reached, nobody waits for it, and `keep` others are left.
+    /// The oldest mark, if it has been reached and `keep` others are left.
     pub(crate) fn take_reached_mark(&self, keep: usize) -> Option<Mark> {
         let mut list = self.marks.try_lock()?;
         let oldest = list.front().filter(|_| list.len() > keep)?;
-        (self.has_ended(oldest.epoch) && Shared::is_unique(&oldest.event)).then_some(())?;
+        self.has_ended(oldest.epoch).then_some(())?;
         list.pop_front()
     }
 
@@ -195,17 +196,27 @@ impl Timeline {
         result
     }
 
-    /// Whether `epoch` has [ended](Self::has_ended). It never blocks, and an error goes to the hook.
+    /// Whether `epoch` has [ended](Self::has_ended). It waits for no work, and an error goes to the hook.
     pub(crate) fn poll(&self, epoch: Epoch) -> bool {
+        self.check(epoch, true)
+    }
+
+    /// [`Self::poll`] for a call that has nothing to do with this stream. It records no mark where
+    /// other code may have filled the queue, since that would block.
+    pub(crate) fn peek(&self, epoch: Epoch) -> bool {
+        self.check(epoch, !self.is_exposed())
+    }
+
+    fn check(&self, epoch: Epoch, may_record: bool) -> bool {
         if !self.has_ended(epoch) && self.is_running() && !self.is_lost() && !self.was_reset() {
-            optional(self.noticing_fault(self.ask(epoch)));
+            optional(self.noticing_fault(self.ask(epoch, may_record)));
         }
         self.has_ended(epoch)
     }
 
     /// Asks about the mark that covers `epoch`. It records one only when all earlier marks have been
     /// reached, so that polling a busy stream does not pile them up.
-    fn ask(&self, epoch: Epoch) -> Result<()> {
+    fn ask(&self, epoch: Epoch, may_record: bool) -> Result<()> {
         let Some(marks) = self.marks.try_lock() else {
             return Ok(());
         };
@@ -219,7 +230,7 @@ impl Timeline {
             return Ok(());
         }
         // While a launch waits for room in a full queue, every other call on its stream waits too.
-        if self.is_queuing() {
+        if self.is_queuing() || !may_record {
             self.mark_requested.store(true, Ordering::Relaxed);
         } else if let Cover::Mark(mark) = self.mark()? {
             self.query(&mark)?;

@@ -1,0 +1,257 @@
+//! One device buffer's memory, and where it comes from.
+
+use alloc::boxed::Box;
+use core::{alloc::Layout, mem, mem::ManuallyDrop};
+
+use super::allocation::{Allocation, Origin, Reuse};
+use super::allocator::Allocator;
+use super::{check_address, foreign_capture, pool::Exact, resource::MemoryResource};
+use crate::fallible::{self, Shared};
+use crate::owned::base::{invalid, is_forked, refuse_fork, same_device};
+use crate::owned::order::{
+    Access, Epoch, Place, Queue, Resource, Timeline, Tracked, Uses, housekeeping,
+};
+use crate::owned::stream::Stream;
+use crate::{Error, Result, driver, sys::driver::CUdeviceptr};
+
+/// The error for memory that would have to move while a graph has its address.
+pub(super) fn used_by_a_graph() -> Error {
+    invalid(&"into_raw has to move this buffer, and a graph uses it: drop the graph first")
+}
+
+/// The part of a device buffer that does not depend on its element type.
+pub(super) struct DeviceMemory {
+    tracked: Tracked<Allocation>,
+    address: CUdeviceptr,
+    /// The deallocation stream. The drop moves it into the allocation.
+    stream: ManuallyDrop<Stream>,
+}
+
+impl DeviceMemory {
+    /// A record that owns nothing yet. It is made first, so that nothing can fail once there is
+    /// something to lose.
+    #[inline(always)]
+    fn empty(stream: &Stream, layout: Layout) -> Result<Self> {
+        let allocation = Allocation::empty(layout);
+        let tracked = Tracked::new(stream.device(), Place::Device, Uses::default(), allocation)?;
+        Ok(Self {
+            tracked,
+            address: 0,
+            stream: ManuallyDrop::new(stream.running().clone()),
+        })
+    }
+
+    #[inline]
+    fn allocation(&mut self) -> &mut Allocation {
+        // SAFETY: this never clones its `Tracked`.
+        unsafe { self.tracked.value_mut() }
+    }
+
+    /// Takes over a block, and returns the last epoch in which `owner` may still be using that.
+    #[inline(always)]
+    fn take_block(&mut self, owner: &Shared<Timeline>, reuse: Reuse) -> Result<Epoch> {
+        let (device, size) = (owner.device(), self.allocation().layout.size());
+        let allocate = || Allocator::for_device(device).allocate(size, Some(owner));
+        let (block, epoch) = device.allocate_with_retry(allocate)?;
+        self.address = block.address;
+        (self.allocation().origin, self.allocation().reuse) = (Origin::Allocator(block), reuse);
+        Ok(epoch)
+    }
+
+    /// Counts all work on the deallocation stream so far as a write. The first use cannot fail.
+    fn start_after_stream(&self) -> Result<()> {
+        self.resource().add_use(self.stream().timeline(), true)
+    }
+
+    /// Allocates from this crate's allocator.
+    pub(super) fn allocate(stream: &Stream, layout: Layout) -> Result<Self> {
+        let (_current, timeline) = (stream.enter()?, stream.timeline());
+        // On a dead device this question fails, which a block that is kept would not show.
+        if timeline.is_capturing()? || stream.recording().is_some() {
+            return Self::allocate_in_capture(stream, layout);
+        }
+        if Allocator::for_device(stream.device()).limit() == 0 {
+            return Self::allocate_from(
+                stream,
+                layout,
+                fallible::boxed(Exact::of(stream.device())?)?,
+            );
+        }
+        let mut memory = Self::empty(stream, layout)?;
+        if layout.size() > 0 {
+            let epoch = memory.take_block(timeline, Reuse::Stream)?;
+            // Other code may be about to write it through the raw stream.
+            let epoch = if timeline.is_exposed() {
+                timeline.latest()
+            } else {
+                epoch
+            };
+            // SAFETY: the record is new.
+            *unsafe { memory.tracked.first_uses() } = Uses::written_in(timeline, epoch);
+        }
+        Ok(memory)
+    }
+
+    /// Allocates clean memory, or that of an earlier temporary of the same capture.
+    #[cold]
+    fn allocate_in_capture(stream: &Stream, layout: Layout) -> Result<Self> {
+        let mut memory = Self::empty(stream, layout)?;
+        if layout.size() == 0 {
+            return Ok(memory);
+        }
+        let Some(recording) = stream.recording() else {
+            let life = foreign_capture::graph_life(stream)?;
+            memory.take_block(&life, Reuse::Stream)?;
+            memory.allocation().foreign_graph = Some(life);
+            return Ok(memory);
+        };
+        // Each launch may write the memory as an earlier temporary, even if it never uses this buffer.
+        let resource = memory.resource().clone();
+        stream.run(&[Access::new(&resource, true)], |_| {
+            let life = recording.life_of(stream.timeline())?;
+            memory.take_block(
+                &life,
+                Reuse::Recording(stream.queue().clone(), life.clone()),
+            )
+        })?;
+        // That temporary may still be being zeroed.
+        memory.start_after_stream()?;
+        Ok(memory)
+    }
+
+    /// Allocates from a resource.
+    pub(super) fn allocate_from(
+        stream: &Stream,
+        layout: Layout,
+        resource: Box<dyn MemoryResource>,
+    ) -> Result<Self> {
+        let (device, stream) = (stream.device(), stream.running());
+        let _entered = device.enter_relaxed()?;
+        let mut memory = Self::empty(stream, layout)?;
+        if layout.size() == 0 {
+            return Ok(memory);
+        }
+        if !resource.is_stream_ordered() {
+            housekeeping::before_creation(device, layout.size());
+        }
+        // An allocation that other code captured would be repeated at each launch, and never freed.
+        let mut side = None;
+        if stream.timeline().is_captured_by_others()? {
+            memory.allocation().foreign_graph = Some(foreign_capture::graph_life(stream)?);
+            side = Some(Stream::new(device)?);
+        }
+        let allocate = || resource.allocate(layout, side.as_ref().unwrap_or(stream));
+        memory.address = device.allocate_with_retry(allocate)?;
+        memory.allocation().origin = Origin::Resource(resource, memory.address);
+        side.map_or_else(|| memory.start_after_stream(), |side| side.synchronize())?;
+        Ok(memory)
+    }
+
+    /// Wraps other code's memory, which `resource` will free if there is one.
+    pub(super) fn adopt(
+        stream: &Stream,
+        address: CUdeviceptr,
+        layout: Layout,
+        resource: Option<Box<dyn MemoryResource>>,
+    ) -> Result<Self> {
+        refuse_fork()?;
+        check_address(address, layout)?;
+        if resource.as_ref().is_some_and(|it| !it.is_stream_ordered()) {
+            housekeeping::before_creation(stream.device(), layout.size());
+        }
+        let mut memory = Self::empty(stream, layout)?;
+        memory.start_after_stream()?;
+        memory.address = address;
+        if let Some(resource) = resource.filter(|_| address != 0) {
+            memory.allocation().origin = Origin::Resource(resource, address);
+        }
+        Ok(memory)
+    }
+
+    #[inline]
+    pub(super) fn resource(&self) -> &Resource {
+        self.tracked.resource()
+    }
+
+    #[inline]
+    pub(super) fn address(&self) -> CUdeviceptr {
+        self.address
+    }
+
+    pub(super) fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    pub(super) fn set_stream(&mut self, stream: &Stream) -> Result<()> {
+        refuse_fork()?;
+        let message = &"the stream is on another device than the buffer";
+        same_device(message, stream.device(), self.resource().device())?;
+        if !Shared::same(stream.timeline(), self.stream().timeline()) {
+            // Undeclared work on the old stream was relying on the free being behind it.
+            self.resource().add_use(self.stream().timeline(), false)?;
+            (*self.stream, self.allocation().reuse) = (stream.running().clone(), Reuse::Nobody);
+        }
+        Ok(())
+    }
+
+    /// Hands the elements to the caller, at an address that the documented call can free.
+    pub(super) fn give_up(&mut self) -> Result<CUdeviceptr> {
+        let (stream, layout) = (self.stream().clone(), self.tracked.value().layout);
+        if matches!(self.tracked.value().origin, Origin::Allocator(_)) {
+            if self.resource().owner_count() > 1 {
+                return Err(used_by_a_graph());
+            }
+            let _current = stream.enter()?;
+            stream
+                .refuse_capture(&"into_raw cannot move a buffer on a stream that is capturing")?;
+            let mut copy = Self::allocate_from(
+                &stream,
+                layout,
+                fallible::boxed(Exact::of(stream.device())?)?,
+            )?;
+            let accesses = [
+                Access::new(self.resource(), false),
+                Access::new(copy.resource(), true),
+            ];
+            // SAFETY: both are declared, and have this size.
+            stream.run(&accesses, |raw| unsafe {
+                driver::memcpy_async(copy.address, self.address, layout.size(), raw)
+            })?;
+            copy.allocation().origin = Origin::None;
+            return Ok(copy.address);
+        }
+        stream.run(&[Access::new(self.resource(), true)], |_| Ok(()))?;
+        // The memory may not outlive its resource, so that is given up with it.
+        mem::forget(mem::replace(&mut self.allocation().origin, Origin::None));
+        Ok(self.address)
+    }
+
+    /// Lets the capture that allocated this temporary use its memory again.
+    #[cold]
+    fn offer_to_recording(&mut self) {
+        let Reuse::Recording(
+            Queue {
+                timeline,
+                recording: Some(recording),
+            },
+            life,
+        ) = &self.tracked.value().reuse
+        else {
+            return;
+        };
+        if !is_forked() && recording.give_up(self.resource(), timeline, self.stream().timeline()) {
+            self.allocation().reuse = Reuse::Graph(life.clone());
+        }
+    }
+}
+
+impl Drop for DeviceMemory {
+    #[inline]
+    fn drop(&mut self) {
+        if matches!(self.tracked.value().reuse, Reuse::Recording(..)) {
+            self.offer_to_recording();
+        }
+        // SAFETY: this is the field's last use.
+        self.allocation().stream = Some(unsafe { ManuallyDrop::take(&mut self.stream) });
+    }
+}
