@@ -81,7 +81,8 @@ pub fn a_multiplication_after_a_trap_is_sticky_with_the_real_fault(rig: &Rig) ->
     assert_eq!(error.entry_point(), Some("cublasSgemm"));
     assert!(VAGUE.contains(&error.code()), "{error}");
     assert_eq!((error.class(), error.fault()), (Class::Sticky, Some(fault)));
-    assert_eq!(first_fault(), Some(error));
+    // A helper thread may have met the fault first.
+    assert_eq!(first_fault().and_then(|first| first.fault()), Some(fault));
     assert!(
         error.to_string().contains("CUDA_ERROR_LAUNCH_FAILED"),
         "{error}"

@@ -108,7 +108,10 @@ pub fn dropping_handles_after_a_fault_reports_only_the_fault(rig: &Rig) -> Outco
     for (name, handle) in handles {
         reports::take();
         drop(handle);
-        let faults = Vec::from_iter(reports::take().iter().map(cuda_safe::Error::fault));
+        // This releases the handles that wait for an idle device, and fails with the fault itself.
+        let _ = rig.device.trim();
+        let mut faults = Vec::from_iter(reports::take().iter().map(cuda_safe::Error::fault));
+        faults.dedup();
         assert_eq!(faults, [Some(fault)], "{name}");
     }
     Ok(())

@@ -261,7 +261,7 @@ impl Allocator {
             } else {
                 release::collect_cheap(self.device);
                 self.clean(tag, |other, epoch| {
-                    if !other.peek(epoch) {
+                    if !other.peek(epoch) && !other.is_lost() {
                         owner.map(|heir| optional(self.inherit(heir, other, epoch)));
                     }
                 });

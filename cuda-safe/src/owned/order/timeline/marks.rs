@@ -12,7 +12,7 @@ use crate::owned::base::{
 };
 use crate::owned::order::guarded;
 use crate::sys::driver::{self as sys, CUevent};
-use crate::{Result, driver};
+use crate::{Error, Result, driver};
 
 /// A stream asks whether its marks can be used again each time it has this many more.
 const MARKS_BETWEEN_QUERIES: usize = 16;
@@ -32,6 +32,12 @@ pub(crate) enum Cover {
     Captured,
     /// The stream was closed without a last mark. Only waiting for the whole device helps.
     Lost,
+}
+
+/// Whether an error means that other code began and ended a whole capture around a mark's record. The
+/// mark then stands for nothing, and the next poll records another.
+fn is_void(error: Error) -> bool {
+    error.code() == Some(sys::CUDA_ERROR_INVALID_VALUE.0)
 }
 
 impl Timeline {
@@ -135,11 +141,7 @@ impl Timeline {
     /// Makes a driver call on a mark's event, and learns from its failure.
     fn on_mark<T>(&self, mark: &Mark, call: impl FnOnce(CUevent) -> Result<T>) -> Result<T> {
         let result = call(mark.event.raw());
-        // The event is invalid if other code began and ended a whole capture around its record.
-        if result
-            .as_ref()
-            .is_err_and(|it| it.code() == Some(sys::CUDA_ERROR_INVALID_VALUE.0))
-        {
+        if result.as_ref().is_err_and(|error| is_void(*error)) {
             let mut marks = self.marks.lock();
             marks.retain(|it| !Shared::same(&it.event, &mark.event));
         }
@@ -209,7 +211,10 @@ impl Timeline {
 
     fn check(&self, epoch: Epoch, may_record: bool) -> bool {
         if !self.has_ended(epoch) && self.is_running() && !self.is_lost() && !self.was_reset() {
-            optional(self.noticing_fault(self.ask(epoch, may_record)));
+            let asked = self.ask(epoch, may_record);
+            if !asked.is_err_and(is_void) {
+                optional(self.noticing_fault(asked));
+            }
         }
         self.has_ended(epoch)
     }
