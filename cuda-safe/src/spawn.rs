@@ -95,6 +95,7 @@ mod system {
     }
 
     impl Thread {
+        #[cfg(any(feature = "nvrtc", feature = "nvjitlink"))]
         pub(crate) fn join(self) {
             // SAFETY: nobody else knows the thread, so joining it cannot fail.
             unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
@@ -123,9 +124,11 @@ mod system {
             flags: u32,
             id: *mut u32,
         ) -> *mut c_void;
+        #[cfg(any(feature = "nvrtc", feature = "nvjitlink"))]
         fn WaitForSingleObject(handle: *mut c_void, milliseconds: u32) -> u32;
         fn CloseHandle(handle: *mut c_void) -> i32;
     }
+    #[cfg(any(feature = "nvrtc", feature = "nvjitlink"))]
     const INFINITE: u32 = u32::MAX;
     /// Without this, the whole stack is committed at once.
     const STACK_SIZE_IS_A_RESERVATION: u32 = 0x1_0000;
@@ -153,6 +156,7 @@ mod system {
     }
 
     impl Thread {
+        #[cfg(any(feature = "nvrtc", feature = "nvjitlink"))]
         pub(crate) fn join(self) {
             // SAFETY: the handle is ours, and an endless wait for a thread cannot fail.
             unsafe {

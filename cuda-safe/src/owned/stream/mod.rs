@@ -7,6 +7,7 @@ mod per_thread;
 pub(crate) mod retained;
 mod waiting;
 
+#[cfg(feature = "std")]
 pub(crate) use self::event::{Event, EventState};
 
 use alloc::vec::Vec;
