@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use cuda_safe::sys::driver as sys;
 use cuda_safe::{
-    DefaultStream, DeviceBuffer, HostBuffer, Ownership, Result, Stream, driver,
+    DefaultStream, DeviceBuffer, Graph, HostBuffer, Ownership, Result, Stream, driver,
     owned::{Limits, Pool},
     runtime,
 };
@@ -52,6 +52,37 @@ fn a_borrowed_stream_may_be_destroyed_once_its_buffers_are_dropped(rig: &Rig) ->
 
 fn a_borrowed_stream_may_be_destroyed_once_its_pool_buffers_are_dropped(rig: &Rig) -> Outcome {
     lend_a_stream(rig, |it| it.zeros_in(16, Pool::new(rig.device, 0)?))
+}
+
+fn a_borrowed_stream_may_be_destroyed_while_a_graph_keeps_its_buffer(rig: &Rig) -> Outcome {
+    let raw = raw_stream(rig)?;
+    // SAFETY: the stream is ours, and outlives its wrapper and that wrapper's buffer.
+    let graph = unsafe {
+        let mut buffer = Stream::from_raw(raw, Ownership::Borrowed)?.zeros::<u8>(16)?;
+        let graph = Graph::capture(rig.device, |stream| stream.fill(&mut buffer, 1))?;
+        drop(buffer);
+        driver::stream_destroy(raw)?;
+        graph
+    };
+    graph.launch(&rig.stream()?)?;
+    Ok(rig.device.synchronize()?)
+}
+
+/// This is how a C function that takes a pointer and a stream would free memory.
+fn a_free_that_is_handed_over_in_a_capture_waits_for_earlier_work(rig: &Rig) -> Outcome {
+    let (theirs, pool) = (rig.stream()?, Pool::new(rig.device, 0)?);
+    let pointer = theirs.zeros_in::<u8>(16, pool.clone())?.into_raw()?;
+    let busy = Busy::on(&theirs)?;
+    // SAFETY: the memory is the pool's and is given up here, and the stream outlives its wrapper.
+    let hand_over = || unsafe {
+        let stream = Stream::from_raw(theirs.as_raw(), Ownership::Borrowed)?;
+        DeviceBuffer::from_raw(pointer, 16, &stream, pool.clone()).map(drop)
+    };
+    foreign_capture(&theirs, hand_over)?.0?;
+    thread::sleep(ROUNDS);
+    assert_eq!(pool.used_bytes()?, 16);
+    drop(busy);
+    Ok(())
 }
 
 fn an_allocation_does_not_wait_for_room_in_another_streams_queue(rig: &Rig) -> Outcome {
@@ -155,6 +186,8 @@ pub fn scenarios() -> Vec<Scenario> {
         anywhere checked:
             a_large_copy_on_a_per_thread_stream_waits_for_no_other_stream,
             a_large_copy_on_a_per_thread_stream_ruins_no_capture,
+            a_free_that_is_handed_over_in_a_capture_waits_for_earlier_work,
+            a_borrowed_stream_may_be_destroyed_while_a_graph_keeps_its_buffer,
             a_borrowed_stream_may_be_destroyed_once_its_buffers_are_dropped,
             a_borrowed_stream_may_be_destroyed_once_its_pool_buffers_are_dropped;
         anywhere unchecked:

@@ -147,6 +147,10 @@ pub fn checked(scenario: fn(&Rig) -> Outcome) {
     assert_eq!(reports::take(), []);
     if on_mock() {
         assert_eq!(cuda_mock::violations(), []);
+        // The watcher lets go of a wait just after it has answered.
+        for _ in (0..100).take_while(|_| !leaks().is_empty()) {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
         assert_eq!(leaks(), []);
     }
 }

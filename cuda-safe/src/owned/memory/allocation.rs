@@ -41,7 +41,7 @@ pub(super) struct Allocation {
     /// The life of other code's graph, if the buffer was allocated in its capture.
     pub(super) foreign_graph: Option<Shared<Timeline>>,
     /// The deallocation stream, which the buffer leaves here when it is dropped.
-    pub(super) stream: Option<Stream>,
+    stream: Option<Stream>,
     /// A pending free is after all that this stream had queued by this epoch, declared or not.
     dropped_on: Option<(Shared<Timeline>, Epoch)>,
     deferred: Option<Share>,
@@ -76,6 +76,24 @@ impl Allocation {
         }
     }
 
+    /// Takes the deallocation stream from a buffer that is being dropped.
+    #[inline]
+    pub(super) fn leave(&mut self, stream: Stream, is_kept_by_a_graph: bool) {
+        if is_kept_by_a_graph && stream.is_borrowed() && !matches!(self.origin, Origin::None) {
+            return self.postpone(stream);
+        }
+        self.stream = Some(stream);
+    }
+
+    /// Prepares for a free that happens later.
+    fn postpone(&mut self, stream: Stream) {
+        self.dropped_on = Some((stream.timeline().clone(), stream.timeline().latest()));
+        // The owner of a borrowed stream may destroy it as soon as its buffers have been dropped.
+        if self.cost() == Cost::Callback && !stream.is_borrowed() {
+            self.stream = Some(stream);
+        }
+    }
+
     /// Frees the memory in the order of its stream, and returns whether nothing is left to do.
     #[inline]
     fn release_on(&mut self, stream: &Stream, uses: &Uses) -> bool {
@@ -106,7 +124,7 @@ impl Allocation {
             }
             (Origin::Resource(resource, _), _, None) => {
                 if resource.is_stream_ordered() && follow(stream, uses) {
-                    self.free_to_resource(home, Some(stream));
+                    self.free_to_resource(home, Some(stream), false);
                 }
                 // The record stays pending, so that a trim waits until the free has happened.
                 false
@@ -117,25 +135,25 @@ impl Allocation {
         }
     }
 
-    /// Frees a resource's memory, whose uses have finished or are before the end of `stream`.
-    fn free_to_resource(&mut self, home: &Timeline, stream: Option<&Stream>) {
+    /// Frees a resource's memory, whose uses are before the end of `stream` unless they `have_ended`.
+    fn free_to_resource(&mut self, home: &Timeline, stream: Option<&Stream>, have_ended: bool) {
         if home.context().was_reset() {
             self.origin = Origin::None;
             return;
         }
         // Without its device, a default stream's token would name some other stream.
         let entered = or_report(home.device().enter_relaxed());
-        if entered.is_none() && home.is_default() {
+        let is_ordered = matches!(&self.origin, Origin::Resource(it, _) if it.is_stream_ordered());
+        let is_captured = || or_report(home.is_captured_by_others()) == Some(true);
+        let usable = stream.filter(|_| !(is_ordered && is_captured()));
+        // If the stream is gone or has been captured, any other will do once the uses have ended.
+        if (entered.is_none() && home.is_default()) || (usable.is_none() && !have_ended) {
             return;
         }
         let Origin::Resource(resource, address) = mem::replace(&mut self.origin, Origin::None)
         else {
             return;
         };
-        // If the stream is gone or has been captured since the drop, the uses have finished, and any
-        // stream will do.
-        let is_captured = || or_report(home.is_captured_by_others()) == Some(true);
-        let usable = stream.filter(|_| !(resource.is_stream_ordered() && is_captured()));
         let stream = usable
             .cloned()
             .map_or_else(|| Stream::new(home.device()), Ok);
@@ -156,15 +174,11 @@ impl Release for Allocation {
         let Some(stream) = self.stream.take() else {
             return false;
         };
-        if self.release_on(&stream, uses) {
-            return true;
+        let is_released = self.release_on(&stream, uses);
+        if !is_released {
+            self.postpone(stream);
         }
-        self.dropped_on = Some((stream.timeline().clone(), stream.timeline().latest()));
-        // The owner of a borrowed stream may destroy it as soon as its buffers have been dropped.
-        if self.cost() == Cost::Callback && !stream.is_borrowed() {
-            self.stream = Some(stream);
-        }
-        false
+        is_released
     }
 
     fn other_use(&self) -> Option<(&Shared<Timeline>, Epoch)> {
@@ -180,7 +194,7 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         if let (Cost::Callback, Some((home, _))) = (self.cost(), self.dropped_on.take()) {
             let stream = self.stream.take();
-            self.free_to_resource(&home, stream.as_ref());
+            self.free_to_resource(&home, stream.as_ref(), true);
         }
     }
 }

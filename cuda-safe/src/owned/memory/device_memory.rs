@@ -164,6 +164,7 @@ impl DeviceMemory {
         memory.address = address;
         if let Some(resource) = resource.filter(|_| address != 0) {
             memory.allocation().origin = Origin::Resource(resource, address);
+            stream.stand_for_earlier_work();
         }
         Ok(memory)
     }
@@ -187,6 +188,7 @@ impl DeviceMemory {
         let message = &"the stream is on another device than the buffer";
         same_device(message, stream.device(), self.resource().device())?;
         if !Shared::same(stream.timeline(), self.stream().timeline()) {
+            stream.stand_for_earlier_work();
             // Undeclared work on the old stream was relying on the free being behind it.
             self.resource().add_use(self.stream().timeline(), false)?;
             (*self.stream, self.allocation().reuse) = (stream.running().clone(), Reuse::Nobody);
@@ -252,6 +254,8 @@ impl Drop for DeviceMemory {
             self.offer_to_recording();
         }
         // SAFETY: this is the field's last use.
-        self.allocation().stream = Some(unsafe { ManuallyDrop::take(&mut self.stream) });
+        let stream = unsafe { ManuallyDrop::take(&mut self.stream) };
+        let is_kept_by_a_graph = self.resource().owner_count() > 1;
+        self.allocation().leave(stream, is_kept_by_a_graph);
     }
 }

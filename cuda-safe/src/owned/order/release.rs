@@ -10,7 +10,8 @@
 //! | Stall | Housekeeping or a wait for the device, if the device is idle; or a trim |
 //! | Synchronize | A wait for the device, or the drop of another such resource, if the device is idle |
 //!
-//! A thread that is running a callback runs no other inside it, so releases never recurse.
+//! A resource that nothing uses is released by its own drop, as any Rust value is. A thread that is
+//! running a callback takes no other from the queue, so pending releases never recurse.
 
 use alloc::{boxed::Box, vec::Vec};
 use core::mem::ManuallyDrop;
@@ -20,7 +21,9 @@ use crate::Result;
 use crate::fallible::{self, Shared};
 use crate::owned::base::atomic::AtomicUsize;
 use crate::owned::base::reset_gate::{Counted, wait_for_zero};
-use crate::owned::base::{Device, Entered, Lock, MOST_DEVICES, Relaxed, ThreadLocal, or_report};
+use crate::owned::base::{
+    Device, Entered, Lock, MOST_DEVICES, Relaxed, ThreadLocal, capturing, or_report,
+};
 
 /// A stream is polled each time that this many more resources wait on it, so that they do not pile
 /// up in a program that never waits.
@@ -145,6 +148,18 @@ pub(crate) fn timelines(device: Device) -> impl Iterator<Item = Shared<Timeline>
         last_id = next.id();
         Some(next.clone())
     })
+}
+
+/// Refuses a wait for the whole device while other code captures a stream that this crate knows.
+pub(crate) fn refuse_known_captures(device: Device) -> Result<()> {
+    for timeline in timelines(device) {
+        if timeline.is_open_and_captured()? {
+            return Err(capturing(
+                &"the whole device cannot be waited for while other code captures one of its streams",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// How many threads hold resources that are in no list, and whether this one does.

@@ -4,6 +4,7 @@
 use core::mem::ManuallyDrop;
 
 use super::capture_of;
+use crate::owned::base::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::owned::base::{Handle, is_forked, or_report};
 use crate::owned::order::{
     Cost, Dropped, Epoch, Place, StreamKind, Timeline, Tracked, Uses, housekeeping, release,
@@ -19,6 +20,8 @@ struct Open {
     handle: Handle<CUstream_st>,
     /// The id of the capture that other code was making when the stream was adopted.
     adopted_in: Option<u64>,
+    /// A free relies on being after work that was queued before the adoption.
+    stands_for_earlier_work: AtomicBool,
 }
 
 /// Seals the timeline even if the error hook panics while the stream is being closed.
@@ -37,7 +40,12 @@ impl RawStream {
             timeline,
             handle,
             adopted_in,
+            stands_for_earlier_work: AtomicBool::new(false),
         })))
+    }
+
+    pub(super) fn stand_for_earlier_work(&self) {
+        self.0.stands_for_earlier_work.store(true, Relaxed);
     }
 
     pub(super) fn handle(&self) -> &Handle<CUstream_st> {
@@ -76,7 +84,9 @@ impl Drop for RawStream {
 impl Drop for Open {
     fn drop(&mut self) {
         let timeline = &self.timeline.0;
-        if self.adopted_in.is_some() && !timeline.context().was_reset() {
+        let is_all_recorded =
+            self.adopted_in.is_some() && !self.stands_for_earlier_work.load(Relaxed);
+        if is_all_recorded && !timeline.context().was_reset() {
             // SAFETY: the stream is valid until this returns.
             let capture = or_report(unsafe { capture_of(self.handle.raw()) }).flatten();
             if capture.map(|it| it.0) == self.adopted_in {

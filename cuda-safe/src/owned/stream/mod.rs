@@ -127,9 +127,9 @@ impl Stream {
     /// # Safety
     ///
     /// `raw` must stay valid until this, its clones and the buffers that have it as their
-    /// deallocation stream are gone. If it is owned, nothing else may destroy it. If other code
-    /// captures the stream, that code must keep alive and order the buffers from before the capture
-    /// that the captured work uses.
+    /// deallocation stream are gone. For a buffer from `borrow_raw` that includes the graphs that use
+    /// it. If it is owned, nothing else may destroy it. If other code captures the stream, that code
+    /// must keep alive and order the buffers from before the capture that the captured work uses.
     pub unsafe fn from_raw(raw: CUstream, ownership: Ownership) -> Result<Self> {
         if raw.is_null() || raw == sys::CU_STREAM_LEGACY {
             return DefaultStream::Legacy.into_stream();
@@ -181,6 +181,8 @@ impl Stream {
     }
 
     /// Gives up the handle. Clones, and buffers that are freed on this stream, go on borrowing it.
+    /// So does a dropped buffer of a [`MemoryResource`](crate::owned::MemoryResource) until its work
+    /// has finished: call [`Device::trim`] before you destroy the handle.
     pub fn into_raw(self) -> CUstream {
         self.0.raw.handle().disown();
         self.as_raw()
@@ -302,6 +304,11 @@ impl Stream {
     #[inline]
     pub(crate) fn recording(&self) -> Option<&Shared<Recording>> {
         self.0.queue.recording.as_ref()
+    }
+
+    /// Notes that a free will rely on being after work from before this wrapper was made.
+    pub(crate) fn stand_for_earlier_work(&self) {
+        self.0.raw.stand_for_earlier_work();
     }
 
     /// Whether other code will destroy the raw stream.

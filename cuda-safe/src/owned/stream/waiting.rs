@@ -1,7 +1,7 @@
 //! The host's waits for a stream and for a whole device.
 
 use super::Stream;
-use crate::owned::base::{Device, Relaxed, capturing};
+use crate::owned::base::{Device, Relaxed};
 use crate::owned::order::{
     Cost, Cover, Releasing, end_epoch, housekeeping, release, wait_for_device,
 };
@@ -47,13 +47,7 @@ impl Device {
     /// code captures a [`Stream`]. A capture of a stream that this crate has never seen is ruined.
     pub fn synchronize(self) -> Result<()> {
         let _current = self.enter()?;
-        for timeline in release::timelines(self) {
-            if timeline.is_open_and_captured()? {
-                return Err(capturing(
-                    &"the whole device cannot be waited for while other code captures one of its streams",
-                ));
-            }
-        }
+        release::refuse_known_captures(self)?;
         let epoch = wait_for_device(self)?;
         let running = release::timelines(self).filter(|it| it.is_running());
         running.for_each(|timeline| timeline.note_finished(epoch));

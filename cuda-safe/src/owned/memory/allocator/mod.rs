@@ -22,7 +22,7 @@ use crate::owned::base::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use crate::owned::base::{
     Cleanup, ContextId, Device, Guard, Lock, MOST_DEVICES, PerDevice, clock, optional, or_report,
 };
-use crate::owned::order::{Epoch, Timeline, housekeeping, release};
+use crate::owned::order::{Epoch, StreamKind, Timeline, housekeeping, release};
 use crate::{Error, Kind, Result, driver, fallible::Shared};
 
 /// Each of the two arenas has its page size, and the least that it reserves at a time.
@@ -273,7 +273,13 @@ impl Allocator {
     /// Takes over the blocks of another wrapper of the same raw stream, up to `epoch`. A library that
     /// adopts its caller's stream at each call would otherwise never reuse anything.
     fn inherit(self, heir: &Shared<Timeline>, other: &Timeline, epoch: Epoch) -> Result<()> {
-        if heir.is_running() && heir.is_same_stream(other) && heir.try_follow(other, epoch)? {
+        // The driver may have given the handle of a stream that this crate destroyed to a new one.
+        let may_be_same = other.kind() != StreamKind::Created || !other.is_sealed();
+        if may_be_same
+            && heir.is_running()
+            && heir.is_same_stream(other)
+            && heir.try_follow(other, epoch)?
+        {
             for arena in &mut self.lock().arenas {
                 arena.bequeath((other.id(), epoch), heir, (heir.id(), heir.latest()))?;
             }

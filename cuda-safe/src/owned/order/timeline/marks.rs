@@ -10,7 +10,7 @@ use crate::owned::base::atomic::Ordering;
 use crate::owned::base::{
     Device, Handle, Relaxed, capture_gate, capturing, has_stopped_device, optional, refuse_fork,
 };
-use crate::owned::order::guarded;
+use crate::owned::order::{guarded, release};
 use crate::sys::driver::{self as sys, CUevent};
 use crate::{Error, Result, driver};
 
@@ -176,7 +176,10 @@ impl Timeline {
             Cover::Captured => Err(capturing(
                 &"earlier work is on a stream that other code is capturing: end that capture first",
             )),
-            Cover::Lost => wait_for_device(self.device()).map(|ended| self.note_finished(ended)),
+            Cover::Lost => {
+                release::refuse_known_captures(self.device())?;
+                wait_for_device(self.device()).map(|ended| self.note_finished(ended))
+            }
         }
     }
 
