@@ -9,7 +9,7 @@ use super::{
 };
 
 /// An upload of this size is shared with helper threads.
-pub const LARGE_COPY: usize = 3 * MIB;
+pub const LARGE_COPY: usize = 6 * MIB;
 
 /// Lets large copies use this many helpers, on any number of cores.
 pub fn allow_copy_threads(device: Device, copy_threads: usize) -> Result<()> {

@@ -87,8 +87,8 @@ impl Wait {
     fn nap(&self, now: Instant) -> Duration {
         let (waited, expected) = (now - self.began, self.target.estimate().get());
         let nap = match expected.checked_sub(waited) {
-            Some(left) => (left * 3 / 4).min(expected / 7),
-            None => ((waited - expected) / 2).min(waited / 10),
+            Some(left) => (left * 3 / 4).min(expected / 12).min(waited),
+            None => ((waited - expected) / 2).min(waited / 16),
         };
         nap.clamp(SHORTEST_NAP, LONGEST_NAP)
     }

@@ -28,13 +28,15 @@ const SMALL_CHUNK: usize = 256 << 10;
 /// Many lanes use fewer and larger chunks, since they contend for the driver.
 const LARGE_CHUNK: usize = 1 << 20;
 const BYTES_PER_HELPER: usize = 1 << 20;
+/// Below this size a copy is over before a sleeping helper is of use.
+const LEAST_SHARED_BYTES: usize = 6 << 20;
 const MOST_HELPERS: usize = 16;
 /// The driver puts an upload of pageable memory among its commands up to the second size, without
 /// blocking. Up to the first, that is quicker than a transfer from pinned memory.
 const INLINE_BYTES: [usize; 2] = [2 << 10, 64 << 10];
 
 /// From this size on, it pays to look for staging memory that is still in the processor's cache.
-const WARM_BYTES: usize = 16 << 10;
+const WARM_BYTES: usize = 64 << 10;
 
 static PINNED_BYTES: PerDevice<AtomicUsize> =
     PerDevice([const { AtomicUsize::new(0) }; MOST_DEVICES]);
@@ -118,9 +120,8 @@ pub(super) unsafe fn copy(
             .min(affordable)
             .min(MOST_HELPERS);
         // No other thread can reach this thread's default stream.
-        let is_reachable = timeline.raw() != sys::CU_STREAM_PER_THREAD;
-        helpers =
-            is_reachable.then(|| Share::take(HELPERS.of(device), wanted, limits.copy_threads));
+        let is_shared = timeline.raw() != sys::CU_STREAM_PER_THREAD && bytes >= LEAST_SHARED_BYTES;
+        helpers = is_shared.then(|| Share::take(HELPERS.of(device), wanted, limits.copy_threads));
     }
     if bytes >= WARM_BYTES {
         release::collect(timeline, Timeline::poll, None);

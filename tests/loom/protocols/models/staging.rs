@@ -7,8 +7,8 @@ use real_std::sync::LazyLock;
 use super::*;
 use crate::owned::staged_copy;
 
-/// It gets two lanes, and four chunks of which the last is not whole.
-const LARGE: usize = (2 << 20) + 5;
+/// It gets two lanes, and seven chunks of which the last is not whole.
+const LARGE: usize = (6 << 20) + 5;
 /// Three chunks for one lane.
 const SMALL: usize = (512 << 10) + 5;
 
@@ -74,8 +74,7 @@ fn a_small_copy_keeps_its_slots_while_another_thread_collects() {
 #[test]
 fn a_failure_in_either_lane_fails_the_copy_and_frees_no_slot_in_flight() {
     for failure in [("memcpy", 3), ("event_record", 3), ("event_query", 0)] {
-        // An upload whose lanes share the chunks evenly asks about none of them.
-        for upload in [DOWNLOAD, failure.0 != "event_query"] {
+        for upload in [UPLOAD, DOWNLOAD] {
             check(2, move || {
                 device::with(|state| state.failure = Some(failure));
                 require(copy(LARGE, upload).is_err(), "the failure is lost");
