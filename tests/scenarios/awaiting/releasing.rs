@@ -6,8 +6,9 @@ use std::{
     thread,
 };
 
-use cuda_safe::{Completion, Event, HostBuffer, Result, Stream, owned::Retained};
+use cuda_safe::{Completion, Event, HostBuffer, owned::Retained};
 use cuda_tests::owned::footprint::assert_helpers_end;
+use cuda_tests::owned::on_drop::{OnDrop, drop_in_use};
 use cuda_tests::{
     Scenario,
     owned::{
@@ -18,21 +19,6 @@ use cuda_tests::{
 };
 
 use crate::waiting::on_each_path;
-
-/// Calls its function when it is dropped.
-struct OnDrop<F: Fn()>(F);
-
-impl<F: Fn()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
-/// Drops a value that the stream's work so far uses. `on_release` is its `Drop`.
-fn drop_in_use(stream: &Stream, on_release: impl Fn() + Send + Sync + 'static) -> Result<()> {
-    let value = Retained::new(stream.device(), OnDrop(on_release))?;
-    stream.submit(&[value.access()], |_| Ok(()))
-}
 
 /// Checks that a value is released by a helper, after the work and with no further call from here.
 fn released_after(rig: &Rig, dispose: fn(Completion)) -> Outcome {

@@ -12,8 +12,9 @@ use std::{
 
 use cuda_safe::{
     Device, Error, Event, HostBuffer, Kind, Result, Stream,
-    owned::{Direct, MemoryResource, Retained},
+    owned::{Direct, MemoryResource},
 };
+use cuda_tests::owned::on_drop::drop_in_use;
 use cuda_tests::{
     Scenario, eventually,
     owned::{Busy, INJECTED, Outcome, Rig, assert_fails, operations::OPERATIONS},
@@ -21,21 +22,6 @@ use cuda_tests::{
 };
 
 use crate::load_gate;
-
-/// Calls its function when it is dropped.
-struct OnDrop<F: Fn()>(F);
-
-impl<F: Fn()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
-/// Drops a value while the stream's work uses it.
-fn drop_in_use(stream: &Stream, on_drop: impl Fn() + Send + Sync + 'static) -> Result<()> {
-    let value = Retained::new(stream.device(), OnDrop(on_drop))?;
-    stream.submit(&[value.access()], |_| Ok(()))
-}
 
 fn run_every_operation(rig: &Rig) {
     crate::sweep(rig, |run| run());

@@ -8,6 +8,7 @@ pub mod footprint;
 mod fork;
 mod kernels;
 pub mod neighbour;
+pub mod on_drop;
 pub mod operations;
 pub mod reports;
 pub mod reusing;
