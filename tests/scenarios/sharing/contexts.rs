@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use cuda_safe::{
-    Device, Function, GraphPool, LaunchConfig, Ownership, Result, Stream, driver,
-    green::GreenContext, sys::driver as sys,
+    DefaultStream, Device, Function, GraphPool, HostBuffer, Kind, LaunchConfig, Ownership, Result,
+    Stream, dlpack::Consumer, driver, green::GreenContext, sys::driver as sys,
 };
 use cuda_tests::{
     Scenario, on_mock,
@@ -143,6 +143,57 @@ fn contexts_come_and_go_and_exchange_buffers_by_copies(rig: &Rig) -> Outcome {
     Ok(())
 }
 
+fn an_allocation_reclaims_what_an_adopted_context_keeps(rig: &Rig) -> Outcome {
+    let ours = rig.stream()?;
+    let most = rig.device.memory_info()?.free - (64 << 20);
+    in_a_created_context(rig.device, |raw| {
+        // SAFETY: the stream outlives this, and the buffer is never read.
+        unsafe {
+            let theirs = Stream::from_raw(raw, Ownership::Borrowed)?;
+            drop(theirs.uninitialized::<u8>(200 << 20)?);
+            assert!(rig.device.memory_info()?.free < most);
+            drop(ours.uninitialized::<u8>(most)?);
+            let device = theirs.device();
+            drop(theirs);
+            Ok(device.trim()?)
+        }
+    })?;
+    // The next shortage finds that context gone.
+    let refused = ours.zeros::<u8>(most + (128 << 20));
+    assert!(refused.is_err_and(|it| it.kind() == Kind::OutOfMemory));
+    Ok(())
+}
+
+/// The number 1 names the legacy stream of whichever context is current.
+fn an_export_to_the_default_stream_of_another_context_is_refused(rig: &Rig) -> Outcome {
+    // SAFETY: these numbers name no stream that could end, and nothing is made in the context.
+    unsafe {
+        let context = driver::ctx_create(None, Default::default(), rig.device.as_raw())?;
+        for number in [None, Some(1), Some(2)] {
+            assert_invalid(Consumer::from_number(rig.device, number), "created stream");
+        }
+        driver::ctx_pop_current()?;
+        driver::ctx_destroy(context)?;
+        Consumer::from_number(rig.device, Some(1))?;
+    }
+    Ok(())
+}
+
+fn a_thread_waits_for_its_default_stream_in_an_adopted_context(rig: &Rig) -> Outcome {
+    in_a_created_context(rig.device, |raw| {
+        // SAFETY: the stream outlives this.
+        let device = unsafe { Stream::from_raw(raw, Ownership::Borrowed) }?.device();
+        let mut flag = HostBuffer::<u8>::pinned(device, 1)?;
+        let address = flag.view().as_ptr();
+        let fill = || Stream::default_of(device, DefaultStream::PerThread)?.fill(&mut flag, 1);
+        std::thread::scope(|scope| scope.spawn(fill).join().unwrap())?;
+        // SAFETY: the buffer is alive, and its work has finished.
+        assert_eq!(unsafe { *address }, 1);
+        drop(flag);
+        Ok(device.trim()?)
+    })
+}
+
 fn each_call_of_an_adoption_may_fail(rig: &Rig) -> Outcome {
     for nth in 1.. {
         let mut has_failed = false;
@@ -237,10 +288,13 @@ pub fn scenarios() -> Vec<Scenario> {
             two_green_contexts_run_side_by_side,
             branches_and_graphs_stay_on_their_share_and_keep_it,
             other_codes_green_stream_is_adopted,
+            an_export_to_the_default_stream_of_another_context_is_refused,
+            a_thread_waits_for_its_default_stream_in_an_adopted_context,
             contexts_come_and_go_and_exchange_buffers_by_copies;
         anywhere unchecked:
             every_operation_works_in_a_context_that_other_code_created;
         mock checked:
+            an_allocation_reclaims_what_an_adopted_context_keeps,
             each_call_of_an_adoption_may_fail;
     ])
 }

@@ -1,12 +1,30 @@
 //! The protocol's numbers for streams, and what an export knows about its consumer's stream.
 
 use super::invalid;
-use crate::{DefaultStream, Device, Ownership, Result, Stream};
+use crate::{DefaultStream, Device, Ownership, Result, Stream, driver};
 
 /// The `stream` argument of `__dlpack__`, with which a producer makes its tensor ready on this stream.
 pub fn stream_number(stream: &Stream) -> i64 {
     // CUDA's tokens for the default streams are the protocol's numbers for them.
     stream.as_raw() as i64
+}
+
+/// The default stream that a consumer on this thread means. Each context has its own.
+fn default_stream(device: Device, which: DefaultStream) -> Result<Stream> {
+    let (stream, current) = (
+        Stream::default_of(device, which)?,
+        driver::ctx_get_current()?,
+    );
+    if !current.is_null()
+        && current != device.context()?
+        && driver::ctx_get_device()? == device.as_raw()
+    {
+        return Err(invalid(
+            &"the consumer's default stream belongs to a green context or another context than the tensor's: \
+              have it use a created stream",
+        ));
+    }
+    Ok(stream)
 }
 
 /// Where the receiver of an [export](super::Tensor::export) works: a `&Stream`, or the protocol's number.
@@ -44,8 +62,8 @@ impl Consumer {
     pub unsafe fn from_number(device: Device, number: Option<i64>) -> Result<Self> {
         let stream = match number {
             Some(-1) => None,
-            None | Some(1) => Some(Stream::default_of(device, DefaultStream::Legacy)?),
-            Some(2) => Some(Stream::default_of(device, DefaultStream::PerThread)?),
+            None | Some(1) => Some(default_stream(device, DefaultStream::Legacy)?),
+            Some(2) => Some(default_stream(device, DefaultStream::PerThread)?),
             // SAFETY: the caller vouches for the stream.
             Some(raw @ 3..) => Some(unsafe { Stream::from_raw(raw as _, Ownership::Borrowed) }?),
             Some(other) => {

@@ -62,8 +62,9 @@ pub(super) fn count_ban() -> super::reset_gate::Counted {
     super::reset_gate::Counted::among(&BANS)
 }
 
+/// Whether [`check_thread`] may refuse any thread.
 #[inline]
-pub(super) fn has_bans() -> bool {
+pub(crate) fn has_bans() -> bool {
     BANS.load(Ordering::Relaxed) != 0
 }
 
@@ -116,8 +117,14 @@ impl Device {
     }
 
     /// [`Self::make_current`] for our own calls: one driver call if the device is current already.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn enter(self) -> Result<DeviceGuard> {
+        self.enter_inline()
+    }
+
+    /// [`Self::enter`] for the paths that every launch takes.
+    #[inline(always)]
+    pub(crate) fn enter_inline(self) -> Result<DeviceGuard> {
         check_thread()?;
         let previous = driver::ctx_get_current().map_err(cannot_select)?;
         if self.has_context(previous) {
@@ -149,6 +156,12 @@ impl Drop for DeviceGuard {
 }
 
 impl DeviceGuard {
+    /// It restores nothing.
+    pub(crate) const NONE: Self = Self {
+        previous: core::ptr::null_mut(),
+        restore: false,
+    };
+
     #[inline(never)]
     fn restore_previous(&self) {
         if !is_forked() {

@@ -171,6 +171,11 @@ impl Device {
         Self::all().into_iter().flatten().chain(adopted)
     }
 
+    /// Whether this stands for a context that other code created.
+    pub(crate) fn is_adopted(self) -> bool {
+        self.0.slot != self.0.ordinal as usize
+    }
+
     /// A number below [`MOST_DEVICES`] that no other `Device` has.
     #[inline]
     pub(crate) fn slot(self) -> usize {

@@ -53,37 +53,41 @@ impl Kernel {
         parameters: &[*mut c_void],
         accesses: &[Access<'_>],
     ) -> Result<()> {
-        let (_current, queue) = (stream.device().enter()?, stream.queue());
+        let (_current, queue) = (stream.device().enter_inline()?, stream.queue());
         let (code, listed, kept) = (self.module.access(), accesses, &[]);
-        // SAFETY: the module and the buffers are declared, and the caller vouches for the rest.
-        let launch = |raw| unsafe { self.queue(raw, options, parameters) };
         queue.submit(&Accesses { code, listed, kept }, || {
-            if queue.recording.is_some() || queue.timeline.is_exposed() {
-                return self.launch_sparing_captures(queue, options, &launch);
+            if let Some(recording) = queue.recording.as_ref().filter(|_| options.has_priority()) {
+                recording.admit(Features::PRIORITIES)?;
             }
-            launch(queue.timeline.raw())
+            // SAFETY: the module and the buffers are declared, and the caller vouches for the rest.
+            unsafe {
+                if queue.recording.is_some() || queue.timeline.is_exposed() {
+                    let fingerprint = options.fingerprint();
+                    if !fingerprint.is_some_and(|it| self.signature.accepted.contains(it)) {
+                        return self.launch_untried(queue, options, parameters, fingerprint);
+                    }
+                }
+                self.queue(queue.timeline.raw(), options, parameters)
+            }
         })
     }
 
-    /// Launches on a stream that may be capturing, where a launch that the driver refuses would do harm.
+    /// Launches a new configuration on a stream that may be capturing, where a refusal by the driver would do harm.
+    ///
+    /// # Safety
+    ///
+    /// The terms are those of [`driver::launch_kernel_ex`].
     #[inline(never)]
-    fn launch_sparing_captures(
+    unsafe fn launch_untried(
         &self,
         queue: &Queue,
         options: &LaunchOptions<'_>,
-        launch: &dyn Fn(CUstream) -> Result<()>,
+        parameters: &[*mut c_void],
+        fingerprint: Option<u64>,
     ) -> Result<()> {
-        let (timeline, accepted, fingerprint) = (
-            &queue.timeline,
-            &self.signature.accepted,
-            options.fingerprint(),
-        );
-        if let Some(recording) = queue.recording.as_ref().filter(|_| options.has_priority()) {
-            recording.admit(Features::PRIORITIES)?;
-        }
-        if fingerprint.is_some_and(|it| accepted.contains(it)) {
-            return launch(timeline.raw());
-        }
+        let (timeline, accepted) = (&queue.timeline, &self.signature.accepted);
+        // SAFETY: the terms are the same.
+        let launch: &dyn Fn(_) -> _ = &|raw| unsafe { self.queue(raw, options, parameters) };
         if queue.recording.is_some() || timeline.is_captured_by_others()? {
             rehearse(timeline.device(), launch)?;
         }

@@ -67,10 +67,15 @@ fn follow(stream: &Stream, uses: &Uses) -> bool {
 impl Allocation {
     #[inline]
     pub(super) fn empty(layout: Layout) -> Self {
+        Self::new(Origin::None, layout, Reuse::Nobody)
+    }
+
+    #[inline(always)]
+    fn new(origin: Origin, layout: Layout, reuse: Reuse) -> Self {
         Self {
-            origin: Origin::None,
+            origin,
             layout,
-            reuse: Reuse::Nobody,
+            reuse,
             foreign_graph: None,
             stream: None,
             dropped_on: None,
@@ -78,8 +83,25 @@ impl Allocation {
         }
     }
 
+    /// A block that `Reuse::Stream` applies to.
+    #[inline(always)]
+    pub(super) fn of_stream(block: Block, layout: Layout) -> Self {
+        Self::new(Origin::Allocator(block), layout, Reuse::Stream)
+    }
+
+    /// Frees a block that only the stream which allocated it has used, as most are. If that succeeds,
+    /// this owns nothing any more.
+    #[inline(always)]
+    pub(super) fn free_if_local(&mut self, home: &Shared<Timeline>, uses: &Uses) -> bool {
+        match (&mut self.origin, &self.reuse, &self.foreign_graph) {
+            (Origin::Allocator(block), Reuse::Stream, None) => {
+                uses.is_only(home) && block.free_for(home, home.latest())
+            }
+            _ => false,
+        }
+    }
+
     /// Takes the deallocation stream from a buffer that is being dropped.
-    #[inline]
     pub(super) fn leave(&mut self, stream: Stream, is_released_later: bool) {
         if is_released_later && stream.is_borrowed() && !matches!(self.origin, Origin::None) {
             return self.postpone(stream);
@@ -100,7 +122,6 @@ impl Allocation {
     }
 
     /// Frees the memory in the order of its stream, and returns whether nothing is left to do.
-    #[inline]
     fn release_on(&mut self, stream: &Stream, uses: &Uses) -> bool {
         let home = stream.own_timeline();
         match (&mut self.origin, &self.reuse, &self.foreign_graph) {
@@ -201,7 +222,6 @@ impl Release for Allocation {
 }
 
 impl Drop for Allocation {
-    #[inline]
     fn drop(&mut self) {
         if let (Origin::Resource(..), Some((home, _))) = (&self.origin, self.dropped_on.take()) {
             let stream = self.stream.take();

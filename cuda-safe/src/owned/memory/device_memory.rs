@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use core::{alloc::Layout, mem, mem::ManuallyDrop};
 
 use super::allocation::{Allocation, Origin, Reuse};
-use super::allocator::Allocator;
+use super::allocator::{Allocator, Block};
 use super::parts::{Divisible, Whole};
 use super::tenant::{Temporary, Tenant};
 use super::{
@@ -13,7 +13,9 @@ use super::{
 };
 use crate::fallible::{self, Shared};
 use crate::owned::base::{callback, check_thread, invalid, is_forked, same_device};
-use crate::owned::order::{Access, Epoch, Place, Resource, Timeline, Tracked, Uses, housekeeping};
+use crate::owned::order::{
+    Access, Epoch, Place, Resource, Room, Timeline, Tracked, Uses, housekeeping,
+};
 use crate::owned::stream::{Stream, capture::ended};
 use crate::{Error, Result, driver, sys::driver::CUdeviceptr};
 
@@ -24,7 +26,7 @@ pub(super) fn used_by_a_graph() -> Error {
 
 /// The part of a device buffer that does not depend on its element type.
 pub(super) struct DeviceMemory {
-    tracked: Tracked<Allocation>,
+    tracked: ManuallyDrop<Tracked<Allocation>>,
     address: CUdeviceptr,
     /// The deallocation stream. The drop moves it into the allocation.
     stream: ManuallyDrop<Stream>,
@@ -38,24 +40,37 @@ enum Owner {
     Pool(Shared<Temporary>),
 }
 
+/// A block, and the last epoch in which `owner` may still be using it.
+#[inline(always)]
+fn block_for(owner: &Shared<Timeline>, size: usize) -> Result<(Block, Epoch)> {
+    let allocator = Allocator::for_device(owner.device());
+    match allocator.reuse(size, owner.id()) {
+        Some(found) => Ok(found),
+        None => (owner.device()).allocate_with_retry(|| allocator.allocate(size, Some(owner))),
+    }
+}
+
 impl DeviceMemory {
     /// A record that owns nothing yet. It is made first, so that nothing can fail once there is
     /// something to lose.
-    #[inline(always)]
     fn empty(stream: &Stream, layout: Layout) -> Result<Self> {
         Self::empty_in(Place::Device, stream, layout)
     }
 
-    #[inline(always)]
     fn empty_in(place: Place, stream: &Stream, layout: Layout) -> Result<Self> {
         let allocation = Allocation::empty(layout);
         let tracked = Tracked::new(stream.device(), place, Uses::default(), allocation)?;
-        Ok(Self {
-            tracked,
-            address: 0,
-            stream: ManuallyDrop::new(stream.home().clone()),
+        Ok(Self::new(tracked, 0, stream.home()))
+    }
+
+    #[inline(always)]
+    fn new(tracked: Tracked<Allocation>, address: CUdeviceptr, stream: &Stream) -> Self {
+        Self {
+            tracked: ManuallyDrop::new(tracked),
+            address,
+            stream: ManuallyDrop::new(stream.clone()),
             owner: None,
-        })
+        }
     }
 
     #[inline]
@@ -64,15 +79,12 @@ impl DeviceMemory {
         unsafe { self.tracked.value_mut() }
     }
 
-    /// Takes over a block, and returns the last epoch in which `owner` may still be using that.
-    #[inline(always)]
-    fn take_block(&mut self, owner: &Shared<Timeline>, reuse: Reuse) -> Result<Epoch> {
-        let (device, size) = (owner.device(), self.allocation().layout.size());
-        let allocate = || Allocator::for_device(device).allocate(size, Some(owner));
-        let (block, epoch) = device.allocate_with_retry(allocate)?;
+    /// Takes over a block of a graph with this life.
+    fn take_block(&mut self, life: &Shared<Timeline>, reuse: Reuse) -> Result<()> {
+        let (block, _) = block_for(life, self.allocation().layout.size())?;
         self.address = block.address;
         (self.allocation().origin, self.allocation().reuse) = (Origin::Allocator(block), reuse);
-        Ok(epoch)
+        Ok(())
     }
 
     /// Counts all work on a timeline so far as a write. The first use cannot fail.
@@ -91,19 +103,19 @@ impl DeviceMemory {
         if let Some(resource) = default_resource::of(stream.device())? {
             return Self::allocate_from(stream, layout, resource);
         }
-        let mut memory = Self::empty(stream, layout)?;
-        if layout.size() > 0 {
-            let epoch = memory.take_block(timeline, Reuse::Stream)?;
-            // Other code may be about to write it through the raw stream.
-            let epoch = if timeline.is_exposed() {
-                timeline.latest()
-            } else {
-                epoch
-            };
-            // SAFETY: the record is new.
-            *unsafe { memory.tracked.first_uses() } = Uses::written_in(timeline, epoch);
+        if layout.size() == 0 {
+            return Self::empty(stream, layout);
         }
-        Ok(memory)
+        let room = Room::new()?;
+        let (block, mut epoch) = block_for(timeline, layout.size())?;
+        if timeline.is_exposed() {
+            // Other code may be about to write it through the raw stream.
+            epoch = timeline.latest();
+        }
+        let (address, uses) = (block.address, Uses::written_in(timeline, epoch));
+        let allocation = Allocation::of_stream(block, layout);
+        let tracked = room.fill(timeline.device(), Place::Device, uses, allocation);
+        Ok(Self::new(tracked, address, stream))
     }
 
     /// Allocates clean memory, or that of an earlier temporary of the same capture.
@@ -332,14 +344,26 @@ impl Divisible for DeviceMemory {
 }
 
 impl Drop for DeviceMemory {
-    #[inline]
     fn drop(&mut self) {
         if matches!(self.tracked.value().reuse, Reuse::Recording(..)) {
             self.offer_to_recording();
         }
-        // SAFETY: this is the field's last use.
-        let stream = unsafe { ManuallyDrop::take(&mut self.stream) };
-        let is_released_later = self.tracked.resource().owner_count() > 1 || callback::is_inside();
-        self.allocation().leave(stream, is_released_later);
+        // SAFETY: this is the last use of both fields.
+        let (tracked, stream) = unsafe {
+            let tracked = ManuallyDrop::take(&mut self.tracked);
+            (tracked, ManuallyDrop::take(&mut self.stream))
+        };
+        let home = stream.own_timeline();
+        if let Err(tracked) = tracked.try_end(|it, uses| it.free_if_local(home, uses)) {
+            release(tracked, stream);
+        }
     }
+}
+
+/// Leaves a buffer's memory to its last owner, which frees it after its work.
+#[inline(never)]
+fn release(mut tracked: Tracked<Allocation>, stream: Stream) {
+    let is_released_later = tracked.resource().owner_count() > 1 || callback::is_inside();
+    // SAFETY: a buffer never clones its `Tracked`.
+    unsafe { tracked.value_mut() }.leave(stream, is_released_later);
 }

@@ -190,11 +190,25 @@ impl Device {
         Ok(match *trims {
             1 => self.trim().map(|()| true)?,
             // All devices pin from the one host, and one device's work may use another's memory.
-            2..=MOST_TRIMS => (Self::all()?.filter(|it| it.is_in_use()))
+            2..=MOST_TRIMS => (Self::all_with_adopted().filter(|it| it.is_in_use()))
                 .fold(false, |any, device| {
-                    device.trim_and_tell().unwrap_or(false) | any
+                    device.trim_for_another().unwrap_or(false) | any
                 }),
             _ => false,
         })
+    }
+
+    /// Trims this device because another is short of memory.
+    fn trim_for_another(self) -> Result<bool> {
+        if !self.is_adopted() {
+            return self.trim_and_tell();
+        }
+        // Other code destroys its context after a trim. That leaves no memory here, and waits for this release.
+        let (releasing, allocator) = (Releasing::begin(), Allocator::for_device(self));
+        if releasing.is_none() || !allocator.has_memory() {
+            return Ok(false);
+        }
+        let _entered = self.enter_relaxed()?;
+        allocator.trim()
     }
 }

@@ -1,13 +1,15 @@
 //! Resources: anything that queued work can use, and that must outlive that work.
 
 use alloc::boxed::Box;
-use core::{cell::UnsafeCell, marker::PhantomData, ptr::NonNull};
+use core::mem::{self, MaybeUninit};
+use core::ptr::{self, NonNull};
+use core::{cell::UnsafeCell, marker::PhantomData};
 
 use super::{Epoch, Guarded, NEVER, Timeline, Uses, guarded, release};
 use crate::Result;
 use crate::fallible::{self, Shared};
 use crate::owned::base::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
-use crate::owned::base::{Device, callback, is_forked};
+use crate::owned::base::{Device, callback, has_bans, is_forked};
 
 /// Who can reach a resource.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +64,6 @@ impl<T: Send + Sync + 'static> Release for Dropped<T> {
 }
 
 /// What changes while a resource is in use.
-#[derive(Default)]
 pub(crate) struct State {
     pub(crate) uses: Uses,
     /// Tells the resource from earlier ones at its address. It is zero until that is needed.
@@ -183,7 +184,7 @@ impl Resource {
     /// Takes on all uses of `other`, for memory that passes from that resource to this one.
     pub(crate) fn add_uses_of(&self, other: &Self) -> Result<()> {
         let mut order = guarded::lock();
-        let theirs = core::mem::take(&mut other.state().write(&mut order).uses);
+        let theirs = mem::take(&mut other.state().write(&mut order).uses);
         let added = self.state().write(&mut order).uses.add_all(&theirs);
         other.state().write(&mut order).uses = theirs;
         added
@@ -217,15 +218,25 @@ impl Drop for Resource {
 /// An owner of a resource that knows the type of its value.
 pub(crate) struct Tracked<V>(Resource, PhantomData<V>);
 
-impl<V: Release> Tracked<V> {
-    /// On failure the value is dropped at once.
+/// The host memory for a resource. Whoever gets it first cannot fail once there is a value to lose.
+pub(crate) struct Room<V>(Box<MaybeUninit<Record<V>>>);
+
+impl<V: Release> Room<V> {
     #[inline(always)]
-    pub(crate) fn new(device: Device, place: Place, uses: Uses, value: V) -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
+        fallible::boxed(MaybeUninit::uninit()).map(Self)
+    }
+
+    #[inline(always)]
+    pub(crate) fn fill(self, device: Device, place: Place, uses: Uses, value: V) -> Tracked<V> {
         let state = State {
             uses,
-            ..State::default()
+            serial: 0,
+            output_of: 0,
+            host_readers: 0,
+            host_writing: false,
         };
-        let record: Box<Record> = fallible::boxed(Record {
+        let record: &mut Record = Box::leak(self.0).write(Record {
             owners: AtomicUsize::new(1),
             device,
             place,
@@ -234,8 +245,37 @@ impl<V: Release> Tracked<V> {
             awaited: NEVER,
             next: None,
             value: UnsafeCell::new(value),
-        })?;
-        Ok(Self(Resource(Box::leak(record).into()), PhantomData))
+        });
+        Tracked(Resource(record.into()), PhantomData)
+    }
+}
+
+impl<V: Release> Tracked<V> {
+    /// On failure the value is dropped at once.
+    #[inline]
+    pub(crate) fn new(device: Device, place: Place, uses: Uses, value: V) -> Result<Self> {
+        Ok(Room::new()?.fill(device, place, uses, value))
+    }
+
+    /// Ends a resource on the spot, if this is its only owner and `release` returns true. The value is
+    /// then forgotten, so `release` must have given back all that it owned.
+    #[inline(always)]
+    pub(crate) fn try_end(self, release: impl FnOnce(&mut V, &Uses) -> bool) -> Result<(), Self> {
+        if self.0.owner_count() > 1 || has_bans() {
+            return Err(self);
+        }
+        let record = self.0.0.cast::<Record<V>>().as_ptr();
+        // SAFETY: the record is a box of this type, and nothing else can reach it.
+        unsafe {
+            let uses = &mut (*record).state.get_mut().uses;
+            if !release((*record).value.get_mut(), uses) {
+                return Err(self);
+            }
+            mem::forget(self);
+            ptr::read(uses).discard();
+            drop(Room(Box::from_raw(record.cast::<MaybeUninit<Record<V>>>())));
+        }
+        Ok(())
     }
 }
 
@@ -264,17 +304,6 @@ impl<V> Tracked<V> {
     pub(crate) unsafe fn value_mut(&mut self) -> &mut V {
         // SAFETY: this is the only way to the value, and it is borrowed exclusively.
         unsafe { &mut *self.cell().get() }
-    }
-
-    /// The uses of a resource that nothing else has seen yet.
-    ///
-    /// # Safety
-    ///
-    /// This must be its only owner.
-    #[inline]
-    pub(crate) unsafe fn first_uses(&mut self) -> &mut Uses {
-        // SAFETY: the only owner is borrowed exclusively.
-        unsafe { &mut (*self.0.0.as_ptr()).state.get_mut().uses }
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Queue {
 impl Queue {
     /// Runs `work`, which queues something on this stream, in order with all other use of the same
     /// resources. The device must be current.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn submit<R, E: From<crate::Error>>(
         &self,
         accesses: &Accesses<'_>,

@@ -55,6 +55,23 @@ impl Uses {
         self.first.iter().chain(&self.rest)
     }
 
+    /// Drops the list, which is quick if it has never had a second entry.
+    #[inline(always)]
+    pub(crate) fn discard(self) {
+        drop(self.first);
+        match self.rest.capacity() {
+            0 => core::mem::forget(self.rest),
+            _ => drop(self.rest),
+        }
+    }
+
+    /// Whether `timeline` has the only entry.
+    #[inline(always)]
+    pub(crate) fn is_only(&self, timeline: &Shared<Timeline>) -> bool {
+        let is_its = |it: &Use| Shared::same(&it.timeline, timeline);
+        self.first.as_ref().is_some_and(is_its) && self.rest.is_empty()
+    }
+
     /// Whether every stream but `timeline` is known to be done with the resource.
     #[inline]
     pub(crate) fn is_left_to(&self, timeline: &Shared<Timeline>) -> bool {
@@ -112,13 +129,11 @@ impl Uses {
         epoch: Epoch,
         write: bool,
     ) -> bool {
-        match &mut self.first {
-            Some(entry) if Shared::same(&entry.timeline, timeline) && self.rest.is_empty() => {
-                entry.extend(epoch, write);
-                true
-            }
-            _ => false,
+        let is_only = self.is_only(timeline);
+        if let Some(entry) = self.first.as_mut().filter(|_| is_only) {
+            entry.extend(epoch, write);
         }
+        is_only
     }
 
     /// Notes every use in `others` as well.

@@ -225,26 +225,29 @@ impl Stream {
         same_device(message, event.device(), self.device())?;
         let (_current, timeline) = (self.enter()?, self.timeline());
         let is_in_body = self.recording().is_some_and(|it| it.is_body());
-        let record = || {
+        let record = |is_submitted| {
             let (recorded, is_captured) = match self.recording() {
                 Some(_) => (Some(self.record_in_capture(event, is_in_body)?), true),
                 None => (None, timeline.is_captured_by_others()?),
             };
             let mut record = event.0.last_record.lock();
             // SAFETY: the handle is valid while the event lives.
-            record.epoch =
-                recorded.map_or_else(|| unsafe { timeline.record(event.0.handle.raw()) }, Ok)?;
-            (record.is_captured, record.is_in_body) = (is_captured, is_in_body);
+            let now = || unsafe { timeline.record(event.0.handle.raw(), is_submitted) };
+            let Some(epoch) = recorded.map_or_else(now, |it| Ok(Some(it)))? else {
+                return Ok(false);
+            };
+            (record.epoch, record.is_captured, record.is_in_body) =
+                (epoch, is_captured, is_in_body);
             if !(record.timeline.as_ref()).is_some_and(|it| Shared::same(it, timeline)) {
                 record.timeline = Some(timeline.clone());
             }
-            Ok(())
+            Ok(true)
         };
-        // A hold is quicker than a submission, but cannot wait for another thread's capture.
-        match timeline.hold().filter(|_| timeline.is_running()) {
-            Some(_hold) => record(),
-            None => self.queue().submit(&Accesses::of(&[]), record),
+        // A submission is slower, and is needed only to wait for another thread's capture.
+        if timeline.is_running() && record(false)? {
+            return Ok(());
         }
+        (self.queue().submit(&Accesses::of(&[]), || record(true))).map(drop)
     }
 
     /// Returns the epoch that the capture's other streams have to follow.

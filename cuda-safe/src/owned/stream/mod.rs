@@ -310,10 +310,11 @@ impl Stream {
     /// Selects the device if the handle's meaning depends on it. A created stream brings its own
     /// context to a wait, a query or an event.
     #[inline]
-    pub(crate) fn enter(&self) -> Result<Option<DeviceGuard>> {
-        check_thread()?;
-        let is_default = self.own_timeline().is_default();
-        is_default.then(|| self.device().enter()).transpose()
+    pub(crate) fn enter(&self) -> Result<DeviceGuard> {
+        match self.own_timeline().is_default() {
+            true => self.device().enter(),
+            false => check_thread().map(|()| DeviceGuard::NONE),
+        }
     }
 
     /// The stream that takes this thread's work: this one, or in a capture the one that stands in for it.

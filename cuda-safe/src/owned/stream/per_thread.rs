@@ -5,7 +5,7 @@
 
 use core::cell::Cell;
 
-use crate::owned::base::{Device, invalid, is_forked, or_report};
+use crate::owned::base::{ContextId, Device, invalid, is_forked, or_report};
 use crate::{Result, driver, sys::driver::CU_STREAM_PER_THREAD};
 
 /// One bit for the slot of each device whose default stream this thread has used.
@@ -14,7 +14,9 @@ struct UsedDevices(Cell<u64>);
 impl Drop for UsedDevices {
     fn drop(&mut self) {
         let is_used = |device: &Device| self.0.get() >> device.slot() & 1 != 0 && !is_forked();
-        for device in Device::all().into_iter().flatten().filter(is_used) {
+        // Other code may have destroyed a context that it had created.
+        let exists = |device: &Device| !device.is_adopted() || ContextId::of(*device).is_ok();
+        for device in Device::all_with_adopted().filter(is_used).filter(exists) {
             if let Some(_entered) = or_report(device.enter_relaxed()) {
                 // SAFETY: the token is always a valid stream.
                 or_report(unsafe { driver::stream_synchronize(CU_STREAM_PER_THREAD) });

@@ -77,6 +77,10 @@ pub(crate) fn has_stopped_device(_: Error) -> bool {
     false
 }
 
+pub(crate) fn has_bans() -> bool {
+    false
+}
+
 pub(crate) fn is_forked() -> bool {
     false
 }

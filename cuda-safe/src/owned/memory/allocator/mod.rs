@@ -120,7 +120,7 @@ fn class_of(size: usize) -> usize {
 
 impl State {
     /// Counts a block as handed out.
-    #[inline]
+    #[inline(always)]
     fn hand_out(&mut self, allocator: Allocator, taken: Taken) -> (Block, Epoch) {
         self.live += taken.size;
         if self.live > self.current.peak {
@@ -213,9 +213,18 @@ impl Allocator {
         Ok(backing)
     }
 
+    /// The quick part of [`Self::allocate`], which finds a block of mapped memory in the bins or gives up.
+    #[inline(always)]
+    pub(crate) fn reuse(self, size: usize, tag: Tag) -> Option<(Block, Epoch)> {
+        self.instance.is_mapped.load(Relaxed).then_some(())?;
+        let (size, mut state) = (size.next_multiple_of(UNIT), self.lock());
+        let taken = state.arenas[class_of(size)].take(size, usize::MAX, tag);
+        Some(state.hand_out(self, taken.ok()??))
+    }
+
     /// A block of at least `size` bytes, which is not zero, and the last epoch in which `owner` may
     /// still be using it. It never waits, and does not try again when memory is short.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn allocate(
         self,
         size: usize,
@@ -422,7 +431,7 @@ impl Allocator {
 impl Block {
     /// Frees the block for later use by `owner` alone, until that has passed `epoch`. It returns false,
     /// with nothing done, if the host is out of memory.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn free_for(&mut self, owner: &Shared<Timeline>, epoch: Epoch) -> bool {
         // A graph keeps its list for good, and so takes nothing that it does not need.
         let remnant = PAGES[class_of(self.size)] * usize::from(owner.is_running());
@@ -436,7 +445,7 @@ impl Block {
         self.free_with(|arena, _| arena.free_for(owner, freed).is_ok())
     }
 
-    #[inline]
+    #[inline(always)]
     fn free_with(
         &mut self,
         free: impl FnOnce(&mut Arena<Shared<Timeline>>, Index) -> bool,

@@ -81,6 +81,11 @@ impl Allocator {
         }
     }
 
+    /// Whether anything is in use or kept.
+    pub(crate) fn has_memory(self) -> bool {
+        self.lock().reserved > 0
+    }
+
     /// The backing, if there is any memory to give back.
     fn backing_in_use(self) -> Option<Backing> {
         let state = self.lock();

@@ -27,11 +27,22 @@ impl<O> Arena<O> {
         if tag == CLEAN {
             return Some(&mut self.clean);
         }
-        let position = self
-            .lists
-            .binary_search_by_key(&tag, |list| list.tag)
-            .ok()?;
-        Some(&mut self.lists[position].bins)
+        let position = self.position(tag).ok()?;
+        Some(&mut self.lists.get_mut(position)?.bins)
+    }
+
+    /// Where an owner's list is, or else where it belongs. One owner often asks many times in a row.
+    #[inline(always)]
+    pub(super) fn position(&mut self, tag: Tag) -> Result<usize, usize> {
+        if !self.lists.get(self.recent).is_some_and(|it| it.tag == tag) {
+            self.recent = self.search_lists(tag)?;
+        }
+        Ok(self.recent)
+    }
+
+    #[inline(never)]
+    fn search_lists(&self, tag: Tag) -> Result<usize, usize> {
+        self.lists.binary_search_by_key(&tag, |list| list.tag)
     }
 
     /// Puts a block into the bin for its size, if its tag has a list.

@@ -66,6 +66,8 @@ pub(super) struct Arena<O> {
     clean: Bins,
     /// Sorted by tag.
     lists: Vec<FreeList<O>>,
+    /// The position of the list that was last looked for.
+    recent: usize,
     /// The last block that was freed for an owner. It still counts as used, since the next request
     /// is often the same owner's for the same size.
     last_freed: Option<Freed>,
@@ -89,6 +91,7 @@ impl<O: Clone> Arena<O> {
         vacant: NONE,
         clean: Bins::EMPTY,
         lists: Vec::new(),
+        recent: 0,
         last_freed: None,
     };
 
@@ -126,7 +129,7 @@ impl<O: Clone> Arena<O> {
 
     /// Takes one of the owner's blocks, or else a clean one, in constant time. It splits no block
     /// that is larger than `largest`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, size: usize, largest: usize, tag: Tag) -> Result<Option<Taken>> {
         if let Some(last) = self.last_freed.filter(|it| it.tag == tag) {
             if self.at(last.index).size == size {
@@ -248,7 +251,7 @@ impl<O: Clone> Arena<O> {
     /// Makes sure that an owner has a list, which is about to get a block of this epoch.
     #[inline]
     fn prepare_list(&mut self, owner: &O, tag: Tag, epoch: Epoch) -> Result<()> {
-        let position = match self.lists.binary_search_by_key(&tag, |list| list.tag) {
+        let position = match self.position(tag) {
             Ok(position) => position,
             Err(position) => self.add_list(position, tag, owner.clone())?,
         };
@@ -311,7 +314,7 @@ impl<O: Clone> Arena<O> {
         self.settle_last_freed();
         for index in 0..self.blocks.len() as Index {
             let Block { tag, epoch, .. } = *self.at(index);
-            let list = self.lists.binary_search_by_key(&tag, |list| list.tag);
+            let list = self.position(tag);
             if list.is_ok_and(|position| has_ended(&self.lists[position].owner, epoch)) {
                 self.unlink(index);
                 self.free(index);

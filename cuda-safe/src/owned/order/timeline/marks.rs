@@ -41,18 +41,28 @@ fn is_void(error: Error) -> bool {
 }
 
 impl Timeline {
-    /// Records a user's event, and returns the last epoch that it covers. The stream must be open,
-    /// and a default stream's device must be current.
+    /// Records a user's event, and returns the last epoch that it covers. Outside a submission it does nothing
+    /// if one of our captures has the stream or is about to. The stream must be open, and a default stream's
+    /// device must be current.
     ///
     /// # Safety
     ///
     /// The event must be valid.
     #[inline]
-    pub(crate) unsafe fn record(&self, event: CUevent) -> Result<Epoch> {
-        // Under the lock, the epochs of a stream's events are in the stream's order.
-        let (_marks, epoch) = (self.marks.lock(), end_epoch());
+    pub(crate) unsafe fn record(
+        &self,
+        event: CUevent,
+        is_submitted: bool,
+    ) -> Result<Option<Epoch>> {
+        // Under the lock, the epochs of a stream's events are in the stream's order. A capture takes the
+        // lock too, after it has taken the stream and before it begins.
+        let _marks = self.marks.lock();
+        if !is_submitted && self.is_taken() {
+            return Ok(None);
+        }
+        let epoch = end_epoch();
         // SAFETY: the stream is open, and the caller vouches for the event.
-        unsafe { driver::event_record(event, self.raw()) }.map(|()| epoch)
+        unsafe { driver::event_record(event, self.raw()) }.map(|()| Some(epoch))
     }
 
     /// An event to record: that of a mark which has been reached, or else a new one.

@@ -277,7 +277,7 @@ impl Timeline {
 
     /// Whether this timeline's work would be recorded, which it never is by a capture that suspends
     /// it. It fails on a dead device. The stream must be open, and a default stream's device must be current.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_capturing(&self) -> Result<bool> {
         Ok(self.is_raw_capturing()? && self.is_capturing_under_hold()?)
     }
@@ -288,7 +288,7 @@ impl Timeline {
             .map_or(Ok(false), |_hold| self.is_raw_capturing())
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_raw_capturing(&self) -> Result<bool> {
         // SAFETY: the stream is open.
         match unsafe { driver::stream_is_capturing(self.raw()) } {

@@ -43,6 +43,12 @@ impl Timeline {
         (before & TAKEN == 0).then_some(hold)
     }
 
+    /// Whether a capture has the stream or is about to.
+    #[inline]
+    pub(super) fn is_taken(&self) -> bool {
+        self.holds.load(SeqCst) & TAKEN != 0
+    }
+
     #[inline]
     pub(crate) fn capturer(&self, order: &Order) -> Capturer {
         let captured = CAPTURED
