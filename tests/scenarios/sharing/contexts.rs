@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cuda_safe::{
     DefaultStream, Device, Function, GraphPool, HostBuffer, Kind, LaunchConfig, Ownership, Result,
-    Stream, dlpack::Consumer, driver, green::GreenContext, sys::driver as sys,
+    Stream, dlpack::Consumer, driver, green::GreenContext, owned::Direct, sys::driver as sys,
 };
 use cuda_tests::{
     Scenario, on_mock,
@@ -132,6 +132,10 @@ fn contexts_come_and_go_and_exchange_buffers_by_copies(rig: &Rig) -> Outcome {
             let (device, mut copy) = (theirs.device(), theirs.zeros(4)?);
             let kernels = Kernels::load(device)?;
             assert_invalid(kernels.increment(&theirs, &mut buffer), "another device");
+            assert_invalid(
+                ours.zeros_in::<u8>(1, Direct)?.share_with(device),
+                "same GPU",
+            );
             theirs.copy(&buffer, &mut copy)?;
             kernels.increment(&theirs, &mut copy)?;
             theirs.copy(&copy, &mut buffer)?;

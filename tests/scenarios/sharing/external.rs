@@ -1,6 +1,6 @@
-//! Another API's memory and semaphores. A GPU would need Vulkan, so these run on the mock alone.
+//! Another API's memory and semaphores. On a GPU they need Vulkan, which `tests/consumers/vulkan` has.
 
-use std::{io::Read, os::unix::net::UnixStream};
+use std::{io::Read, os::unix::net::UnixStream, thread};
 
 use cuda_safe::{
     Kind, Result,
@@ -68,6 +68,35 @@ fn an_import_that_fails_closes_its_handle(rig: &Rig) -> Outcome {
     Ok(())
 }
 
+/// The driver closes the descriptor of such a file. Closing it again would abort a debug build, and otherwise
+/// close whichever file another thread has opened meanwhile.
+fn a_file_that_is_no_export_is_refused_and_closed_once(rig: &Rig) -> Outcome {
+    let stream = rig.stream()?;
+    let import = || -> Outcome {
+        for _ in 0..100 {
+            let ((ours, memory), (_, semaphore)) = (UnixStream::pair()?, UnixStream::pair()?);
+            // SAFETY: both are refused.
+            let errors = unsafe {
+                let memory = external::import_memory(&stream, memory.into(), MemoryKind::Vulkan, 4);
+                let kind = SemaphoreKind::VulkanTimeline;
+                [
+                    memory.err(),
+                    Semaphore::import(rig.device, semaphore.into(), kind).err(),
+                ]
+            };
+            assert!(
+                errors.iter().all(|it| it.is_some_and(|it| !it.is_sticky())),
+                "{errors:?}"
+            );
+            ours.set_nonblocking(true)?;
+            assert_eq!((&ours).read(&mut [0])?, 0);
+        }
+        Ok(())
+    };
+    thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| import().unwrap()))));
+    Ok(())
+}
+
 /// The other API takes the value 2 to mean that the work before the value 1 is done as well.
 fn signals_of_a_timeline_keep_their_order_across_streams(rig: &Rig) -> Outcome {
     let (first, second, semaphore) = (rig.stream()?, rig.stream()?, timeline(rig)?);
@@ -82,6 +111,7 @@ fn signals_of_a_timeline_keep_their_order_across_streams(rig: &Rig) -> Outcome {
 
 pub fn scenarios() -> Vec<Scenario> {
     owned_scenarios![
+        anywhere checked: a_file_that_is_no_export_is_refused_and_closed_once;
         mock checked:
             signals_of_a_timeline_keep_their_order_across_streams,
             a_semaphore_orders_a_buffer_with_the_other_api_on_every_stream,

@@ -23,12 +23,14 @@ pub(super) fn share_with_a_peer(rig: &Rig) -> Result<()> {
         return Ok(());
     }
     let (here, there) = (rig.stream()?, Stream::new(rig.other)?);
+    let is_one_gpu = rig.device != rig.other && rig.device.ordinal() == rig.other.ordinal();
     let buffers = [
         here.zeros::<u32>(2)?,
-        here.zeros_in(2, Direct)?,
         here.zeros_in(2, Pool::new(rig.device, 0)?)?,
+        here.zeros_in(2, Direct)?,
     ];
-    for buffer in buffers {
+    // Two contexts of one GPU cannot share a plain allocation.
+    for buffer in buffers.into_iter().take(3 - usize::from(is_one_gpu)) {
         buffer.share_with(rig.other)?;
         let storage = buffer.into_shared()?;
         storage.share_with(rig.other)?;

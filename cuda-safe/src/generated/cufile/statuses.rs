@@ -79,6 +79,7 @@ pub(crate) fn advice(code: i32) -> Option<&'static str> {
         5019 => Some("open the file with O_DIRECT and no unusual flags"), // CU_FILE_INVALID_FILE_OPEN_FLAG
         5020 => Some("open the file with O_DIRECT and no unusual flags"), // CU_FILE_DIO_NOT_SET
         5026 => Some("change settings before cuFile starts"), // CU_FILE_DRIVER_ALREADY_OPEN
+        5027 => Some("register the file first; if that is what failed, cuFile cannot use its file system, and cufile.log says why"), // CU_FILE_HANDLE_NOT_REGISTERED
         5029 => Some("check CUDA_VISIBLE_DEVICES"), // CU_FILE_DEVICE_NOT_FOUND
         5033 => Some("allow compatibility mode in cufile.json, and see cufile.log"), // CU_FILE_NVFS_SETUP_ERROR
         5034 => Some("use a file system that cuFile supports, or read the file through the host"), // CU_FILE_IO_DISABLED

@@ -17,7 +17,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// - `mem_handle_desc` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
 /// - The descriptor must name a live object of the stated type and size. On success the driver owns
-///   an opaque file descriptor, which must not be used or closed again.
+///   an opaque file descriptor, which must not be used or closed again. Some failures close it too.
 #[doc(alias("cuImportExternalMemory"))]
 #[inline]
 pub unsafe fn import_external_memory(
@@ -120,7 +120,7 @@ pub unsafe fn destroy_external_memory(ext_mem: sys::CUexternalMemory) -> Result<
 /// - `sem_handle_desc` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
 /// - The descriptor must name a live object of the stated type. On success the driver owns a file
-///   descriptor, which must not be used or closed again.
+///   descriptor, which must not be used or closed again. Some failures close it too.
 #[doc(alias("cuImportExternalSemaphore"))]
 #[inline]
 pub unsafe fn import_external_semaphore(

@@ -80,7 +80,7 @@ impl ExternalMemory {
     /// - `mem_handle_desc` may hold only pointers and handles that are valid for all that CUDA does
     ///   with them, for as long as it keeps them.
     /// - The descriptor must name a live object of the stated type and size. On success the driver owns
-    ///   an opaque file descriptor, which must not be used or closed again.
+    ///   an opaque file descriptor, which must not be used or closed again. Some failures close it too.
     pub unsafe fn import(mem_handle_desc: &sys::CUDA_EXTERNAL_MEMORY_HANDLE_DESC) -> Result<Self> {
         // SAFETY: it gets the same arguments, under the same terms.
         let raw = unsafe { super::import_external_memory(mem_handle_desc) }?;
@@ -108,7 +108,7 @@ impl ExternalSemaphore {
     /// - `sem_handle_desc` may hold only pointers and handles that are valid for all that CUDA does
     ///   with them, for as long as it keeps them.
     /// - The descriptor must name a live object of the stated type. On success the driver owns a file
-    ///   descriptor, which must not be used or closed again.
+    ///   descriptor, which must not be used or closed again. Some failures close it too.
     pub unsafe fn import(sem_handle_desc: &sys::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC) -> Result<Self> {
         // SAFETY: it gets the same arguments, under the same terms.
         let raw = unsafe { super::import_external_semaphore(sem_handle_desc) }?;

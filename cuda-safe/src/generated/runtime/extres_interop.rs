@@ -17,8 +17,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// - `mem_handle_desc` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
 /// - The descriptor must hold a live operating-system object of its stated type. A successful call
-///   takes over a file descriptor, which the caller must then neither use nor close. The stated
-///   size must be the object's own.
+///   takes over a file descriptor, which the caller must then neither use nor close. Some failures
+///   close it too. The stated size must be the object's own.
 #[doc(alias("cudaImportExternalMemory"))]
 #[inline]
 pub unsafe fn import_external_memory(
@@ -122,7 +122,8 @@ pub unsafe fn destroy_external_memory(ext_mem: sys::cudaExternalMemory_t) -> Res
 /// - `sem_handle_desc` may hold only pointers and handles that are valid for all that CUDA does
 ///   with them, for as long as it keeps them.
 /// - The descriptor must hold a live operating-system object of its stated type. A successful call
-///   takes over a file descriptor, which the caller must then neither use nor close.
+///   takes over a file descriptor, which the caller must then neither use nor close. Some failures
+///   close it too.
 #[doc(alias("cudaImportExternalSemaphore"))]
 #[inline]
 pub unsafe fn import_external_semaphore(

@@ -54,6 +54,11 @@ fn open_mappings(span: Span<'_>, peer: Device) -> Result<()> {
 
 /// Lets `peer` reach every plain allocation of `owner`.
 fn open_context(owner: Device, peer: Device) -> Result<()> {
+    if owner.as_raw() == peer.as_raw() {
+        return Err(invalid(
+            &"another context of the same GPU cannot use a plain allocation: copy it, or use an ordinary buffer",
+        ));
+    }
     let (context, _current) = (owner.context()?, peer.enter()?);
     // SAFETY: a device's context is valid, and this takes access from nobody.
     match unsafe { driver::ctx_enable_peer_access(context) } {

@@ -65,7 +65,8 @@ impl State {
         }
     }
 
-    /// Reads a file and closes it, unless its length is another than `bytes`.
+    /// Reads a file and closes it, unless its length is another than `bytes`. As the driver does, it also
+    /// closes a file that is no export, which here is any but a regular one.
     ///
     /// # Safety
     /// `descriptor` is open, and the caller's to give up.
@@ -76,6 +77,9 @@ impl State {
         #[cfg(not(unix))]
         let file = (descriptor, None::<File>).1;
         let file = file.ok_or_else(|| self.not_modelled("the handles of this system"))?;
+        if !file.metadata().is_ok_and(|it| it.is_file()) {
+            return Err(CUDA_ERROR_UNKNOWN);
+        }
         let (mut file, mut contents) = (std::mem::ManuallyDrop::new(file), Vec::new());
         let read = file.rewind().and_then(|()| file.read_to_end(&mut contents));
         valid(read.is_ok_and(|read| bytes.is_none_or(|bytes| bytes == read as u64)))?;

@@ -2,43 +2,16 @@
 //!
 //! They must be of the same GPU. Find that by comparing [`Device::uuid`] with the other API's.
 
+mod handle;
+
+pub use self::handle::SystemHandle;
+
 use core::fmt;
 
 use super::support::{Held, invalid, refuse_capture};
 use crate::owned::{Access, Retained};
 use crate::sys::driver::{self as sys, CUexternalSemaphore, CUstream};
 use crate::{Device, DeviceBuffer, Result, Stream, driver, fallible};
-
-/// What the other API exports: a file descriptor, or on Windows a shared NT handle. An import consumes it.
-#[cfg(unix)]
-pub type SystemHandle = std::os::fd::OwnedFd;
-/// What the other API exports: a file descriptor, or on Windows a shared NT handle. An import consumes it.
-#[cfg(windows)]
-pub type SystemHandle = std::os::windows::io::OwnedHandle;
-
-/// Puts a handle into a description, and runs `$import`. If that succeeds, the driver owns a file descriptor,
-/// while on Windows the handle stays ours to close.
-macro_rules! import_with {
-    ($handle:ident, $description:ident, $import:expr) => {{
-        #[cfg(unix)]
-        {
-            $description.handle.fd = std::os::fd::AsRawFd::as_raw_fd(&$handle);
-            let imported = $import;
-            // A constructor can also fail in a later call, and has then destroyed what it imported.
-            let failed_call = imported.as_ref().err().and_then(|it| it.entry_point());
-            if !failed_call.is_some_and(|it| it.starts_with("cuImport")) {
-                core::mem::forget($handle);
-            }
-            imported
-        }
-        #[cfg(windows)]
-        {
-            let raw = std::os::windows::io::AsRawHandle::as_raw_handle(&$handle);
-            $description.handle.win32.handle = raw;
-            $import
-        }
-    }};
-}
 
 /// What kind of object exported memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,11 +82,10 @@ pub unsafe fn import_memory(
     let _entered = device.make_current_relaxed()?;
     // SAFETY: the caller vouches for the handle and its size. The mapping is freed before the memory.
     unsafe {
-        let memory = import_with!(
-            handle,
-            description,
+        let memory = handle::import(handle, |raw| {
+            *handle::field!(description) = raw;
             driver::ExternalMemory::import(&description)
-        )?;
+        })?;
         let mapping = device.allocate_raw(bytes, || {
             driver::ExternalMapping::new(memory.as_raw(), &whole)
         })?;
@@ -185,13 +157,10 @@ impl Semaphore {
             ..Default::default()
         };
         // SAFETY: the caller vouches for the handle.
-        let semaphore = unsafe {
-            import_with!(
-                handle,
-                description,
-                driver::ExternalSemaphore::import(&description)
-            )
-        }?;
+        let semaphore = handle::import(handle, |raw| unsafe {
+            *handle::field!(description) = raw;
+            driver::ExternalSemaphore::import(&description)
+        })?;
         Ok(Self {
             raw: semaphore.as_raw() as usize,
             owner: Retained::new(device, Held::new(semaphore))?,
