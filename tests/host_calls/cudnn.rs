@@ -1,6 +1,6 @@
 //! cuDNN's descriptors, which live on the host. Its wheel is too large for CI.
 
-use cuda_safe::{Class, Result, cudnn, sys::cudnn::*};
+use cuda_safe::{Class, Kind, Result, cudnn, sys::cudnn::*};
 
 #[test]
 #[ignore = "needs an installed cuDNN"]
@@ -39,5 +39,52 @@ fn the_graph_api_refuses_an_incomplete_tensor_and_says_why() -> Result<()> {
     let mut room = [b'x'; 12];
     assert_eq!(cudnn::get_last_error_string(&mut room)?.count_bytes(), 11);
     assert!(cudnn::get_last_error_string(&mut room)?.is_empty());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an installed cuDNN"]
+fn descriptors_are_set_and_read_without_unsafe() -> Result<()> {
+    let (float, layout) = (CUDNN_DATA_FLOAT, CUDNN_TENSOR_NCHW);
+    let (input, scale) = (
+        cudnn::TensorDescriptor::new()?,
+        cudnn::TensorDescriptor::new()?,
+    );
+    input.set_nd(float, &[2, 3, 8, 8], &[192, 64, 8, 1])?;
+    assert_eq!(input.get_4d()?, (float, 2, 3, 8, 8, 192, 64, 8, 1));
+    assert_eq!(input.get_size_in_bytes()?, 2 * 192 * 4);
+    scale.derive_bn(&input, CUDNN_BATCHNORM_SPATIAL)?;
+    assert_eq!(scale.get_size_in_bytes()?, 3 * 4);
+
+    let filter = cudnn::FilterDescriptor::new()?;
+    filter.set_nd(float, layout, &[5, 3, 1, 2])?;
+    assert_eq!(filter.get_4d()?, (float, layout, 5, 3, 1, 2));
+
+    let (convolution, mode) = (cudnn::ConvolutionDescriptor::new()?, CUDNN_CONVOLUTION);
+    convolution.set_nd(&[0, 1], &[2, 3], &[4, 5], mode, float)?;
+    assert_eq!(convolution.get_2d()?, (0, 1, 2, 3, 4, 5, mode, float));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an installed cuDNN"]
+fn absurd_shapes_are_refused() -> Result<()> {
+    let (float, layout, mode) = (CUDNN_DATA_FLOAT, CUDNN_TENSOR_NCHW, CUDNN_CONVOLUTION);
+    let (tensor, filter) = (
+        cudnn::TensorDescriptor::new()?,
+        cudnn::FilterDescriptor::new()?,
+    );
+    let convolution = cudnn::ConvolutionDescriptor::new()?;
+    for shape in [&[1; 300][..], &[-1; 4], &[i32::MIN; 4]] {
+        let results = [
+            tensor.set_nd(float, shape, shape),
+            filter.set_nd(float, layout, shape),
+            convolution.set_nd(shape, shape, shape, mode, float),
+        ];
+        let classes = results.map(|it| it.map_err(|error| error.class()));
+        assert_eq!(classes, [Err(Class::Recoverable); 3], "{shape:?}");
+    }
+    let uneven = tensor.set_nd(float, &[1; 4], &[1; 3]).unwrap_err();
+    assert_eq!(uneven.kind(), Kind::InvalidArgument);
     Ok(())
 }

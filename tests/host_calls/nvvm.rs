@@ -26,3 +26,14 @@ fn wrong_ir_is_a_recoverable_error_with_a_log() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_program_that_was_never_compiled_has_no_text() -> Result<()> {
+    if open(Library::Nvvm, "13.0") {
+        let program = nvvm::Program::new()?;
+        assert_eq!((program.log()?, program.log_size()?), (vec![0], 1));
+        assert_eq!(program.compiled_result()?, [0]);
+        program.destroy()?;
+    }
+    Ok(())
+}

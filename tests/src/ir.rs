@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use cuda_safe::{CStrPtr, Result, collect, nvvm};
+use cuda_safe::{CStrPtr, Result, nvvm};
 
 /// A kernel that stores 42.
 pub const ANSWER: &str = r#"
@@ -26,16 +26,13 @@ pub fn compile(ir: &str) -> Result<(Result<String>, String)> {
         let text = CStr::from_bytes_with_nul(&bytes).unwrap();
         text.to_string_lossy().into_owned()
     };
-    let mut program = nvvm::create_program()?;
-    let options = [CStrPtr::from(c"-arch=compute_80")];
-    // SAFETY: the program is made above and destroyed last.
-    unsafe {
-        nvvm::add_module_to_program(program, ir.as_bytes(), Some(c"answer.ll"))?;
-        let ptx = nvvm::verify_program(program, &options)
-            .and_then(|()| nvvm::compile_program(program, &options))
-            .and_then(|()| collect(0, |room| nvvm::get_compiled_result(program, room)));
-        let log = collect(0, |room| nvvm::get_program_log(program, room))?;
-        nvvm::destroy_program(&mut program)?;
-        Ok((ptx.map(text), text(log)))
-    }
+    let (program, options) = (nvvm::Program::new()?, [CStrPtr::from(c"-arch=compute_80")]);
+    let raw = program.as_raw();
+    // SAFETY: the program is live, the option is documented, and the tests' metadata is well formed.
+    let compiled = unsafe {
+        nvvm::add_module_to_program(raw, ir.as_bytes(), Some(c"answer.ll"))?;
+        nvvm::verify_program(raw, &options).and_then(|()| nvvm::compile_program(raw, &options))
+    };
+    let ptx = compiled.and_then(|()| program.compiled_result());
+    Ok((ptx.map(text), text(program.log()?)))
 }

@@ -29,5 +29,5 @@ pub use pace::{Busy, eventually, keep_busy};
 #[cfg(unix)]
 pub use process::{at_exit, stderr_of};
 pub use runner::{is_wrapped, run};
-pub use scenario::{Scenario, on_mock, skip};
+pub use scenario::{Scenario, on_mock, require, skip};
 pub use toolkits::{older_driver, toolkit};

@@ -2,6 +2,8 @@
 
 use std::{env, ffi::OsString, process, sync::LazyLock, time::Duration};
 
+use cuda_safe::Library;
+
 /// The exit status of a scenario that skipped itself.
 pub(crate) const SKIPPED: i32 = 77;
 
@@ -113,6 +115,13 @@ pub fn on_mock() -> bool {
             other => panic!("CUDA_TESTS_BACKEND must be `mock` or `gpu`, not {other:?}"),
         });
     *MOCK
+}
+
+/// Ends the scenario as skipped unless `library` is installed.
+pub fn require(library: Library) {
+    if !library.is_present() {
+        skip(&format!("{} is not installed", library.name()));
+    }
 }
 
 /// Ends the scenario as skipped.

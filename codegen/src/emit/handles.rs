@@ -6,7 +6,7 @@ use super::{
     wrappers::{inputs, spell},
 };
 use crate::{
-    plan::{Handle, Plan, Wrapper},
+    plan::{Handle, Passing, Plan, Wrapper},
     table::Wait,
 };
 
@@ -55,11 +55,16 @@ fn definition(plan: &Plan, handle: &Handle) -> String {
     if let Some(note) = note {
         doc += &format!("    ///\n{}", wrap("    ///", "    ///", note));
     }
+    let destroy = &plan.wrappers[handle.destroy];
+    let borrow = match destroy.arguments[0].passing {
+        Passing::Reference { .. } => "(&mut)",
+        _ => "",
+    };
     format!(
-        "library_handle! {{\n{doc}    {}({}), destroy {}, reach {reach}\n}}\n",
+        "library_handle! {{\n{doc}    {}({}), destroy {}{borrow}, reach {reach}\n}}\n",
         handle.name,
         spell(&handle.raw),
-        plan.wrappers[handle.destroy].name,
+        destroy.name,
     )
 }
 

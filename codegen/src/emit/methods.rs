@@ -120,13 +120,33 @@ struct Pieces {
     outputs: Vec<(String, String)>,
     /// The slice that the call fills, its count, and the value that it starts with.
     filled: Option<(String, String, String)>,
+    /// The slice whose length another function tells, and the value that it starts with.
+    sized: Option<(String, String)>,
 }
 
 /// Whether the argument at `index` is a slice that the method makes and returns.
 pub(super) fn is_filled(method: &Method, index: usize) -> bool {
     let arguments = &method.wrapper.arguments;
-    matches!(arguments[index].passing, Passing::Slice { count, .. }
-        if matches!(arguments[count].passing, Passing::Count(..)))
+    match arguments[index].passing {
+        Passing::Slice { count, .. } => matches!(arguments[count].passing, Passing::Count(..)),
+        Passing::OutSized { .. } => true,
+        _ => false,
+    }
+}
+
+/// The type of a filled slice's items, and the value that they start with.
+fn items(plan: &Plan, slice: &Passing) -> (String, String) {
+    match slice {
+        Passing::Slice {
+            element: element @ Element::Same(ty),
+            ..
+        }
+        | Passing::OutSized {
+            element: element @ Element::Same(ty),
+            ..
+        } => (spell_element(element), zero(plan.api(), ty)),
+        _ => ("u8".to_owned(), "0".to_owned()),
+    }
 }
 
 fn pieces(plan: &Plan, method: &Method) -> Pieces {
@@ -175,15 +195,14 @@ fn pieces(plan: &Plan, method: &Method) -> Pieces {
             .outputs
             .push(match (&argument.passing, typed_at(index)) {
                 (Passing::OutStr { .. }, _) => ("String".to_owned(), format!("text({name})?")),
+                (sized @ Passing::OutSized { .. }, _) => {
+                    let (element, blank) = items(plan, sized);
+                    pieces.sized = Some((name.clone(), blank));
+                    (format!("Vec<{element}>"), name.clone())
+                }
                 (Passing::Count(slices, _), _) => {
                     let slice = &arguments[slices[0]];
-                    let (element, blank) = match &slice.passing {
-                        Passing::Slice {
-                            element: element @ Element::Same(ty),
-                            ..
-                        } => (spell_element(element), zero(plan.api(), ty)),
-                        _ => ("u8".to_owned(), "0".to_owned()),
-                    };
+                    let (element, blank) = items(plan, &slice.passing);
                     pieces.filled = Some((slice.name.clone(), name.clone(), blank));
                     match typed_at(slices[0]).map(|typed| &typed.name) {
                         Some(typed) => (
@@ -242,7 +261,7 @@ fn function(plan: &Plan, typed: &Typed, method: &Method) -> String {
     };
     pieces.inputs.splice(0..0, receiver.map(str::to_owned));
     let (types, values): (Vec<_>, Vec<_>) = pieces.outputs.iter().cloned().unzip();
-    let is_converted = values != pieces.bound;
+    let is_converted = values != pieces.bound || pieces.sized.is_some();
     let (generics, result, module) = match &method.attribute_call {
         Some(call) => {
             let (generics, _, result) = attributes::signature(plan, call, false);
@@ -283,6 +302,10 @@ fn function(plan: &Plan, typed: &Typed, method: &Method) -> String {
         let head = format!("{before}{open}checked::{module}{}(", wrapper.name);
         why + &list(indent, &head, &pieces.passed, &format!("){close}{after}"))
     };
+    if let Some((slice, blank)) = &pieces.sized {
+        let call = call("        ", "", "");
+        return format!("{text}    crate::collect({blank}, |{slice}| {{\n{call}    }})\n}}\n");
+    }
     let binding = format!("let {outputs} = ");
     text += &match &pieces.filled {
         _ if !is_converted => return text + &call("    ", "", "") + "}\n",

@@ -6,7 +6,7 @@ use super::{
     text::list,
     wrappers::{spell, spell_element},
 };
-use crate::plan::{Attribute, AttributeCall, Method, Origin, Passing, Plan, Typed};
+use crate::plan::{Attribute, AttributeCall, Effect, Method, Origin, Passing, Plan, Typed};
 
 pub const FOLDER: &str = "tests/scenarios/typed/generated";
 
@@ -17,12 +17,13 @@ pub fn add(files: &mut Files, plans: &[Plan]) {
         let name = &plan.table.name;
         modules += &format!("pub mod {name};\n");
         all.push(format!("&{name}::CASES"));
-        let [mut reads, mut changes, mut attributes] = [const { String::new() }; 3];
+        let [mut reads, mut sets, mut changes, mut attributes] = [const { String::new() }; 4];
         for typed in &plan.typed {
             for method in &typed.methods {
-                match method.reads {
-                    true => reads += &read(plan, typed, method),
-                    false => changes += &change(plan, typed, method),
+                match method.effect {
+                    Effect::Reads => reads += &read(plan, typed, method),
+                    Effect::Sets => sets += &read(plan, typed, method),
+                    Effect::Changes => changes += &change(plan, typed, method),
                 }
             }
         }
@@ -43,9 +44,11 @@ use cuda_sys::{name} as sys;
 
 use crate::{{case::*, subjects::*}};
 
-pub const CASES: Cases = Cases {{ reads: READS, changes: CHANGES, attributes: ATTRIBUTES }};
+pub const CASES: Cases = Cases {{ reads: READS, sets: SETS, changes: CHANGES, attributes: ATTRIBUTES }};
 
 const READS: &[Read] = &[\n{reads}];
+
+const SETS: &[Read] = &[\n{sets}];
 
 const CHANGES: &[Change] = &[\n{changes}];
 
@@ -67,6 +70,16 @@ fn path(typed: &Typed) -> String {
         "checked::"
     };
     format!("{module}{}", typed.name)
+}
+
+/// The first of the slices that share a count with the one at `index`. All take its length.
+fn leader(method: &Method, index: usize) -> usize {
+    let mut arguments = method.wrapper.arguments.iter();
+    let first = arguments.find_map(|it| match &it.passing {
+        Passing::Length(slices) if slices.contains(&index) => Some(slices[0]),
+        _ => None,
+    });
+    first.unwrap_or(index)
 }
 
 /// A call of the method on the subjects `s`, where `value` gives the plain argument at a position.
@@ -97,7 +110,7 @@ fn invocation(plan: &Plan, typed: &Typed, method: &Method, value: fn(usize) -> S
                     format!("Some(&mut {})", value(index))
                 }
                 (Passing::Reference { .. }, _) => format!("&mut {}", value(index)),
-                (Passing::Slice { .. }, _) => format!("&mut n.items({index})"),
+                (Passing::Slice { .. }, _) => format!("&mut n.items({})", leader(method, index)),
                 (Passing::Str { .. }, _) => format!("n.text({index})"),
                 _ => continue,
             },
@@ -114,11 +127,12 @@ fn invocation(plan: &Plan, typed: &Typed, method: &Method, value: fn(usize) -> S
 /// The method, and the C function with a canary behind each of its buffers.
 fn read(plan: &Plan, typed: &Typed, method: &Method) -> String {
     let wrapper = &method.wrapper;
+    let safe = invocation(plan, typed, method, |index| format!("n.value({index})"));
     let (mut statements, mut passed) = (String::new(), Vec::new());
     for (index, argument) in wrapper.arguments.iter().enumerate() {
         let length = |slice: usize| match wrapper.arguments[slice].passing {
             Passing::OutStr { .. } => "TEXT_ROOM".to_owned(),
-            _ => format!("n.length({slice})"),
+            _ => format!("n.length({})", leader(method, slice)),
         };
         let value = match (&argument.passing, method.typed[index]) {
             (Passing::Unchanged, Some(it)) => format!("s.raw::<{}>() as _", path(&plan.typed[it])),
@@ -141,6 +155,10 @@ fn read(plan: &Plan, typed: &Typed, method: &Method) -> String {
             (Passing::Slice { element, .. }, _) => {
                 format!("room.many::<{}>({})", spell_element(element), length(index))
             }
+            (Passing::OutSized { element, .. }, _) => format!(
+                "room.many::<{}>({safe}.map_or(0, |it| it.len()).max(1))",
+                spell_element(element)
+            ),
             (Passing::OutStr { .. }, _) => format!("room.many::<u8>({})", length(index)),
             (Passing::Str { .. }, _) => format!("n.text({index}).as_ptr()"),
             (Passing::Length(slices), _) => format!("{} as _", length(slices[0])),
@@ -166,11 +184,10 @@ fn read(plan: &Plan, typed: &Typed, method: &Method) -> String {
         "    Read {{
         name: {name:?},
         subject: {:?},
-        safe: |s, n| {}.map(drop),
+        safe: |s, n| {safe}.map(drop),
         raw: |s, n, room| unsafe {{\n{statements}            sys::{name}({}).0\n        }},
     }},\n",
         typed.name,
-        invocation(plan, typed, method, |index| format!("n.value({index})")),
         passed.join(", "),
     )
 }

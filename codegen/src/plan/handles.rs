@@ -4,7 +4,7 @@ use super::{Context, Outcome, Passing, Wrapper};
 use crate::{
     diagnostics::Diagnostics,
     model::Type,
-    table::{HandleEntry, Wait},
+    table::{Access, HandleEntry, Wait},
 };
 
 /// What every generated type has besides its constructors.
@@ -105,10 +105,14 @@ fn one(
         (theirs, ours) => theirs == ours,
     };
     let wrapper = &wrappers[destroy];
-    let takes_handle = matches!(&wrapper.arguments[..], [only] if only.passing == Passing::Unchanged && accepts(&only.ty));
+    let takes_handle = matches!(&wrapper.arguments[..], [only] if match &only.passing {
+        Passing::Unchanged => accepts(&only.ty),
+        Passing::Reference { to, access: Access::Update, nullable: false } => accepts(to),
+        _ => false,
+    });
     if !takes_handle || wrapper.outcome != Outcome::Status || wrapper.safety.is_empty() {
         return Err(format!(
-            "`{}` must return a status, and take nothing but a `destroyed` `{}`",
+            "`{}` must return a status, and take nothing but a `destroyed` `{}` or an `inout` pointer to one",
             entry.destroy,
             raw.declare("")
         ));

@@ -22,6 +22,17 @@ pub enum Origin {
     Owned,
 }
 
+/// What a method does, which decides what the sweep may call it on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// It only reads, so the sweep may call it on a real device.
+    Reads,
+    /// It changes only objects that the caller owns, so the sweep may call it on its own.
+    Sets,
+    /// It changes something that others see, so the sweep calls it only on a fake.
+    Changes,
+}
+
 /// A Rust type that stands for a C handle.
 #[derive(Clone, Debug)]
 pub struct Typed {
@@ -52,8 +63,8 @@ pub struct Method {
     pub exclusive: bool,
     /// For each argument, the position of the typed handle that it takes or gives.
     pub typed: Vec<Option<usize>>,
-    /// Whether it only reads, so that the sweep may call it on a real device.
-    pub reads: bool,
+    /// What it does.
+    pub effect: Effect,
     /// Whether it refuses a stream that is being captured.
     pub refuses_capture: bool,
     /// Whether it refuses the legacy stream.
@@ -116,10 +127,16 @@ pub(super) fn plan(
         });
     }
     for (index, (place, entry)) in table.methods.values().enumerate() {
-        let reads = entry.reads.iter().map(|listed| (listed, true));
-        let listed = reads.chain(entry.changes.iter().map(|listed| (listed, false)));
+        let lists = [
+            (&entry.reads, Effect::Reads),
+            (&entry.sets, Effect::Sets),
+            (&entry.changes, Effect::Changes),
+        ];
+        let listed = lists
+            .into_iter()
+            .flat_map(|(list, effect)| list.iter().map(move |listed| (listed, effect)));
         let mut methods: Vec<Method> = Vec::new();
-        for ((place, name), reads) in listed.clone() {
+        for ((place, name), effect) in listed.clone() {
             context.check_known((name, "a function"), function_names, place, found);
             let Some(wrapper) = reviewed(name) else {
                 continue;
@@ -127,7 +144,7 @@ pub(super) fn plan(
             let call = attribute_calls
                 .iter()
                 .find(|it| it.wrapper.function.name == *name);
-            let method = method(context, (&all, index), wrapper, call, reads);
+            let method = method(context, (&all, index), wrapper, call, effect);
             let method = method.map_err(|cause| format!("`{name}` has no safe form: {cause}"));
             if let Some(method) = context.fitted((place, method), outdated, found) {
                 check_name(&method, &methods, place, found);
@@ -141,7 +158,7 @@ pub(super) fn plan(
             if listed.clone().all(|known| known != name) {
                 found.report(
                     place,
-                    unknown(name, "in `reads` or `changes`", listed.clone()),
+                    unknown(name, "in `reads`, `sets` or `changes`", listed.clone()),
                 );
             }
         }
@@ -179,7 +196,7 @@ fn method(
     (all, own): (&[Typed], usize),
     wrapper: &Wrapper,
     attribute_call: Option<&AttributeCall>,
-    reads: bool,
+    effect: Effect,
 ) -> Result<Method, String> {
     let wrapper = attribute_call.map_or(wrapper, |call| &call.wrapper);
     let (arguments, origin) = (&wrapper.arguments, all[own].origin);
@@ -214,6 +231,9 @@ fn method(
     if receiver.is_none() && origin != Origin::Declared {
         return Err(format!("it takes no `{}`", all[own].entry.handle));
     }
+    if effect == Effect::Sets && origin != Origin::Handle {
+        return Err("only a type of [handle] has `sets`".to_owned());
+    }
 
     // Only a handle that has an owner can have a term about threads, and its borrow is exclusive.
     let is_met = |term: &&String| {
@@ -226,7 +246,7 @@ fn method(
     if let Some(term) = wrapper.safety.iter().find(|term| !is_met(term)) {
         return Err(term.clone());
     }
-    check_shape(wrapper, attribute_call, &typed, reads)?;
+    check_shape(wrapper, attribute_call, &typed, effect)?;
     let has_threads = wrapper.safety.iter().any(|it| safety::is_about_threads(it));
     let is_in = |list: &[(Place, String)]| list.iter().any(|it| it.1 == wrapper.function.name);
     Ok(Method {
@@ -238,7 +258,7 @@ fn method(
         receiver,
         exclusive: origin == Origin::Owned && has_threads,
         typed,
-        reads,
+        effect,
     })
 }
 
@@ -247,12 +267,15 @@ fn check_shape(
     wrapper: &Wrapper,
     attribute_call: Option<&AttributeCall>,
     typed: &[Option<usize>],
-    reads: bool,
+    effect: Effect,
 ) -> Result<(), String> {
     let passings = || wrapper.arguments.iter().map(|argument| &argument.passing);
     let is_converted = |(passing, typed): (&Passing, &Option<usize>)| match passing {
         Passing::Out(_) => typed.is_some(),
-        _ => matches!(passing, Passing::OutStr { .. } | Passing::Count(..)),
+        _ => matches!(
+            passing,
+            Passing::OutStr { .. } | Passing::OutSized { .. } | Passing::Count(..)
+        ),
     };
     let is_value = |it: &Argument| match it.passing {
         Passing::Unchanged => it.shape != Shape::Pointer,
@@ -261,11 +284,12 @@ fn check_shape(
     let is_odd = |passing: &Passing| match passing {
         Passing::Count(slices, _) => slices.len() > 1 || wrapper.filling == Filling::Uncounted,
         Passing::Slice { nullable, .. } | Passing::Str { nullable } => *nullable,
-        _ => matches!(passing, Passing::OutSized { .. }),
+        Passing::OutSized { .. } => passings().filter(|it| it.is_output()).count() > 1,
+        _ => false,
     };
     let cause = if wrapper.synchronizes || wrapper.may_synchronize || wrapper.resets {
         "it can wait for the whole device"
-    } else if !reads && !wrapper.arguments.iter().all(is_value) {
+    } else if effect == Effect::Changes && !wrapper.arguments.iter().all(is_value) {
         "no sweep may change a real device, so such a call must take nothing but values"
     } else if passings().any(is_odd) || attribute_call.is_some_and(|call| call.several) {
         "its buffers have a form that methods do not support"

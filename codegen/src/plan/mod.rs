@@ -25,7 +25,7 @@ pub use self::{
     flags::Flags,
     function::{Outcome, Wrapper},
     handles::Handle,
-    methods::{Method, Origin, Typed},
+    methods::{Effect, Method, Origin, Typed},
     status::Status,
     types::{Flattened, Types},
 };

@@ -25,7 +25,9 @@ pub struct MethodsEntry {
     pub names: Vec<(String, String)>,
     /// The functions that only read, each with its line.
     pub reads: Vec<(Place, String)>,
-    /// The functions that change something.
+    /// The functions that change nothing but an object that the caller owns.
+    pub sets: Vec<(Place, String)>,
+    /// The functions that change something else.
     pub changes: Vec<(Place, String)>,
     /// The functions that would ruin a capture of their stream.
     pub not_in_capture: Vec<(Place, String)>,
@@ -71,6 +73,9 @@ pub(super) fn read(entry: &Entry<'_>, found: &mut Diagnostics) -> Option<Methods
             names: section.optional("names", names, found).unwrap_or_default(),
             reads: section
                 .optional("reads", functions, found)
+                .unwrap_or_default(),
+            sets: section
+                .optional("sets", functions, found)
                 .unwrap_or_default(),
             changes: section
                 .optional("changes", functions, found)

@@ -112,6 +112,49 @@ fn a_setter_is_never_among_the_cases_for_a_gpu() {
     assert!(rest.contains("toyShelfTilt"));
 }
 
+const TRAY: &str = r#"[function]
+toyTrayCreate = { tray = "out", safe = true }
+toyTrayDestroy = { tray = "inout", unsafe = "It must not be used again." }
+toyTrayShape = { sizes = "in slice(rank)", gaps = "in slice(rank)" }
+toyTrayGetNoteSize = { size = "out" }
+toyTrayGetNote = { note = "out sized(toyTrayGetNoteSize)" }
+
+[handle.Tray]
+doc = "A tray."
+create = { new = "toyTrayCreate" }
+destroy = "toyTrayDestroy"
+
+[methods.Tray]
+handle = "toyTray"
+drops = ["tray", "get"]
+reads = ["toyTrayGetNote"]
+sets = ["toyTrayShape"]
+"#;
+
+#[test]
+fn an_owned_object_is_set_from_slices_and_read_into_a_vector() {
+    let declarations = "
+typedef struct toyTray_st *toyTray;
+toyStatus toyTrayCreate(toyTray *tray);
+toyStatus toyTrayDestroy(toyTray *tray);
+toyStatus toyTrayShape(toyTray tray, int rank, const int *sizes, const int *gaps);
+toyStatus toyTrayGetNoteSize(toyTray tray, size_t *size);
+toyStatus toyTrayGetNote(toyTray tray, char *note);";
+    let mut toy = Toy::new();
+    toy.pinned = vec![toy.toolkit("13.0", &[("/* more functions */", declarations)])];
+    toy.write(FILE, TRAY);
+    assert_has(
+        &code(&toy.generate(None).unwrap()),
+        &[
+            "destroy tray_destroy(&mut), reach",
+            "pub fn shape(&self, sizes: &[c_int], gaps: &[c_int]) -> Result<()>",
+            "pub fn note(&self) -> Result<Vec<u8>>",
+            "const SETS: &[Read] = &[\n    Read {\n        name: \"toyTrayShape\"",
+            ".shape(&mut n.items(2), &mut n.items(2))",
+        ],
+    );
+}
+
 /// What is replaced, by what, and a part of the one message.
 const MISTAKES: &[(&str, &str, &str)] = &[
     (
@@ -127,6 +170,7 @@ const MISTAKES: &[(&str, &str, &str)] = &[
         "[\"toyShelfPlace\"]",
         "nothing but values",
     ),
+    ("changes =", "sets =", "only a type of [handle] has `sets`"),
     (
         "TOY_KNOB_WIDTH",
         "TOY_KNOB_WDITH",

@@ -296,9 +296,10 @@ impl fmt::Debug for Owner {
     }
 }
 
-/// Declares a type that destroys its handle when dropped.
+/// Declares a type that destroys its handle when dropped. `(&mut)` follows the name of a function
+/// that takes the handle by reference.
 macro_rules! library_handle {
-    ($(#[$doc:meta])* $name:ident($raw:ty), destroy $destroy:ident, reach $reach:ident) => {
+    ($(#[$doc:meta])* $name:ident($raw:ty), destroy $destroy:ident $(($($borrow:tt)+))?, reach $reach:ident) => {
         $(#[$doc])*
         ///
         #[doc = concat!("Dropping it calls [`", stringify!($destroy), "`](super::", stringify!($destroy), "),")]
@@ -333,7 +334,7 @@ macro_rules! library_handle {
             unsafe fn own(raw: $raw) -> (Owner, Result<()>) {
                 // SAFETY: the handle is ours, and the libraries let any thread destroy one. It is a
                 // pointer or an integer, which the casts give back unchanged.
-                unsafe { Owner::new(raw as usize, Reach::$reach, |raw| super::$destroy(raw as $raw)) }
+                unsafe { Owner::new(raw as usize, Reach::$reach, |raw| super::$destroy($($($borrow)+)? (raw as $raw))) }
             }
 
             /// The handle, for the library's functions. It is live for as long as `self` is.

@@ -8,9 +8,10 @@ use std::{
 };
 
 use cuda_safe::{
-    Device, Pod, Result, Stream, View, ViewMut, cublas, cublaslt, curand, cusolver, cusparse,
+    Device, Pod, Result, Stream, View, ViewMut, cublas, cublaslt, cudnn, curand, cusolver,
+    cusparse,
     forms::{Answer, Factor},
-    nccl,
+    nccl, nvjpeg,
     owned::bytemuck::{bytes_of, cast_slice},
     sys::{cublas::*, curand::*},
 };
@@ -92,6 +93,7 @@ macro_rules! fixtures {
 
 fixtures! {
     cublaslt::Handle, cusolver::Handle, cusparse::Handle: Self::for_device;
+    cudnn::Handle, nvjpeg::Handle: Self::for_device;
     cusolver::Params, cusolver::SyevjInfo, cusolver::GesvdjInfo: |_| Self::new();
     nccl::Communicator: |device| unsafe { Self::for_device(device, 1, nccl::get_unique_id()?, 0) };
 }

@@ -11,10 +11,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cuda_safe::{DefaultStream, Error, Graph, Kind, Result, Stream};
+use cuda_safe::{DefaultStream, Error, Graph, Kind, Library, Result, Stream};
 use cuda_tests::{
     Scenario,
     owned::{Busy, Outcome, Rig, foreign_capture, reports},
+    require,
 };
 
 use crate::{
@@ -72,6 +73,12 @@ fn run_with_stand_ins() {
 fn run_part() {
     let wanted = env::var(PART).unwrap();
     let (_, cases) = parts().find(|(name, _)| *name == wanted).unwrap();
+    let is_its = |it: &&Library| wanted.starts_with(&format!("extents_of_{}_", it.name()));
+    Library::ALL
+        .iter()
+        .filter(is_its)
+        .copied()
+        .for_each(require);
     if let Ok(first) = env::var(FIRST) {
         return work(cases, first.parse().unwrap());
     }

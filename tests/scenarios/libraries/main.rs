@@ -6,10 +6,13 @@
 )]
 
 mod blas;
+mod contraction;
+mod dead_device;
 mod failures;
 mod handles;
 mod images;
 mod management;
+mod multi_gpu;
 mod neural;
 mod numerics;
 mod postponed;
@@ -51,8 +54,8 @@ fn assert_close<T: Copy + Into<f64>>(found: &[T], expected: &[f64], tolerance: f
 
 fn main() -> std::process::ExitCode {
     use self::{
-        blas::*, failures::*, handles::*, images::*, management::*, neural::*, numerics::*,
-        sparsity::*, storage::*, tracing::*,
+        blas::*, contraction::*, dead_device::*, failures::*, handles::*, images::*, management::*,
+        multi_gpu::*, neural::*, numerics::*, sparsity::*, storage::*, tracing::*,
     };
 
     let mut all = owned_scenarios![gpu checked:
@@ -66,6 +69,8 @@ fn main() -> std::process::ExitCode {
         cufft_plans_inside_a_capture,
         cusparse_multiplies_a_matrix_and_a_vector,
         cusolver_solves_by_lu,
+        cusolvermg_solves_by_lu_on_one_device,
+        cutensor_contracts_two_tensors,
         cudnn_convolves,
         cudnn_attends_through_its_graph_api,
         cusparselt_multiplies_by_a_structured_matrix,
@@ -88,6 +93,9 @@ fn main() -> std::process::ExitCode {
         a_multiplication_after_a_trap_is_sticky_with_the_real_fault,
         cusolver_and_cusparse_do_not_succeed_on_a_dead_device,
         every_library_tells_of_a_dead_device,
+        cudnn_tells_of_a_dead_device,
+        nvjpeg_tells_of_a_dead_device,
+        cusparselt_tells_of_a_dead_device,
         dropping_handles_after_a_fault_reports_only_the_fault,
     ]));
     all.extend(scenarios![host:

@@ -19,6 +19,8 @@ pub const LIST_ROOM: usize = 1024;
 /// The cases of one library.
 pub struct Cases {
     pub reads: &'static [Read],
+    /// The methods that change only their own object, which are called as those that read are.
+    pub sets: &'static [Read],
     pub changes: &'static [Change],
     pub attributes: &'static [AttributeCase],
 }
@@ -122,6 +124,15 @@ impl Sample {
         while sample.number < WORDS.len().pow(sample.asked.borrow().len() as u32) {
             case(&sample);
             sample.number += 1;
+        }
+    }
+
+    /// One combination at random, for functions that have too many to try them all.
+    pub fn random(source: &mut fastrand::Rng) -> Self {
+        Self {
+            number: source.usize(..),
+            limit: u32::MAX,
+            ..Self::default()
         }
     }
 

@@ -1,7 +1,7 @@
 //! The safe methods of typed handles, and typed attributes.
 //!
 //! On a GPU nothing here sets anything of the driver's or NVML's. Setters meet only fakes and the
-//! mock, apart from those of the math libraries' descriptors, which are host memory.
+//! mock, apart from those of objects that a scenario makes for itself, such as descriptors.
 
 #![allow(
     clippy::undocumented_unsafe_blocks,
@@ -14,6 +14,7 @@ mod fakes;
 #[rustfmt::skip]
 #[allow(deprecated, unused, clippy::all, reason = "one form of code serves every case")]
 mod generated;
+mod objects;
 mod reads;
 mod results;
 mod subjects;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
             attributes::the_runtime_writes_the_sizes_in_the_table,
             attributes::cublaslt_takes_the_sizes_in_the_table,
             attributes::cusparse_takes_the_sizes_in_the_table,
+            objects::a_cupti_subscriber_takes_any_values_in_any_order,
             results::nvml_agrees_with_the_driver,
             results::getters_tell_what_the_owners_were_made_with,
             results::attributes_describe_the_memory,
@@ -39,6 +41,8 @@ fn main() -> std::process::ExitCode {
             attributes::a_pool_keeps_what_is_set;
         host:
             reads::no_function_that_changes_anything_is_swept,
+            objects::cudnn_descriptors_take_any_values_in_any_order,
+            objects::an_nvvm_program_stays_in_its_buffers,
             attributes::the_canary_finds_a_wrong_size,
             fakes::every_setter_passes_its_values_on,
             fakes::typed_setters_pass_the_bytes_that_c_takes,

@@ -9,9 +9,9 @@ use std::{
 
 pub use cuda_safe::{Device, Event, Graph, Module, Stream, owned::Pool};
 use cuda_safe::{
-    DevicePtrMut, Ownership, Result, cublaslt, cusparse, driver, nvml,
+    DevicePtrMut, Ownership, Result, cublaslt, cudnn, cupti, cusparse, driver, nvml, nvvm,
     owned::Untyped,
-    sys::{cublaslt::*, cusparse::*, driver::*},
+    sys::{cublaslt::*, cupti::CUpti_CallbackDomain, cusparse::*, driver::*},
 };
 use cuda_tests::owned::PTX;
 
@@ -85,6 +85,8 @@ macro_rules! subjects {
     )*};
 }
 
+extern "C" fn ignore(_: *mut c_void, _: CUpti_CallbackDomain, _: u32, _: *const c_void) {}
+
 subjects! {
     Stream = |s| Stream::new(*s.get());
     Event = |s| Event::with_flags(*s.get(), CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
@@ -108,6 +110,18 @@ subjects! {
     cublaslt::MatrixTransformDescriptor = |_| cublaslt::MatrixTransformDescriptor::new(CUDA_R_32F);
     cublaslt::EmulationDescriptor = |_| cublaslt::EmulationDescriptor::new();
     cublaslt::MatmulPreference = |_| cublaslt::MatmulPreference::new();
+    cudnn::ActivationDescriptor = |_| Self::new();
+    cudnn::ConvolutionDescriptor = |_| Self::new();
+    cudnn::CtcLossDescriptor = |_| Self::new();
+    cudnn::FilterDescriptor = |_| Self::new();
+    cudnn::LrnDescriptor = |_| Self::new();
+    cudnn::OpTensorDescriptor = |_| Self::new();
+    cudnn::PoolingDescriptor = |_| Self::new();
+    cudnn::ReduceTensorDescriptor = |_| Self::new();
+    cudnn::RnnDescriptor = |_| Self::new();
+    cudnn::TensorDescriptor = |_| Self::new();
+    cupti::Subscriber = |_| Self::new(Some(ignore), std::ptr::null_mut());
+    nvvm::Program = |_| Self::new();
     cusparse::SparseMatrix = |s| {
         let memory = DevicePtrMut::from_address(s.given());
         let (index, base) = (CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO);

@@ -385,6 +385,8 @@ pub unsafe fn get_convolution_nd_descriptor(
 /// - `filter_desc` must be a live handle.
 /// - No other thread may change `conv_desc`, `input_tensor_desc` or `filter_desc` during the call,
 ///   or use what the call changes.
+/// - The convolution must have been described, with a stride for each spatial dimension of the
+///   input.
 #[doc(alias("cudnnGetConvolution2dForwardOutputDim"))]
 #[inline]
 pub unsafe fn get_convolution2d_forward_output_dim(
@@ -427,7 +429,8 @@ pub unsafe fn get_convolution2d_forward_output_dim(
 /// - `filter_desc` must be a live handle.
 /// - No other thread may change `conv_desc`, `input_tensor_desc` or `filter_desc` during the call,
 ///   or use what the call changes.
-/// - The slice must have a place for each dimension of the input.
+/// - The convolution must have been described, with a stride for each spatial dimension of the
+///   input. The slice must have a place for each dimension of the input.
 #[doc(alias("cudnnGetConvolutionNdForwardOutputDim"))]
 #[inline]
 pub unsafe fn get_convolution_nd_forward_output_dim(

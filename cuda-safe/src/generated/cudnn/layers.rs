@@ -270,7 +270,8 @@ pub unsafe fn get_pooling_nd_descriptor(
 /// - `input_tensor_desc` must be a live handle.
 /// - No other thread may change `pooling_desc` or `input_tensor_desc` during the call, or use what
 ///   the call changes.
-/// - The slice must have a place for each dimension of the input.
+/// - The pooling must have been described, with a stride for each spatial dimension of the input.
+///   The slice must have a place for each dimension of the input.
 #[doc(alias("cudnnGetPoolingNdForwardOutputDim"))]
 #[inline]
 pub unsafe fn get_pooling_nd_forward_output_dim(
@@ -308,6 +309,7 @@ pub unsafe fn get_pooling_nd_forward_output_dim(
 /// - `input_tensor_desc` must be a live handle.
 /// - No other thread may change `pooling_desc` or `input_tensor_desc` during the call, or use what
 ///   the call changes.
+/// - The pooling must have been described, with a stride for each spatial dimension of the input.
 #[doc(alias("cudnnGetPooling2dForwardOutputDim"))]
 #[inline]
 pub unsafe fn get_pooling2d_forward_output_dim(
@@ -470,6 +472,7 @@ pub unsafe fn set_activation_descriptor(
 ///
 /// - `activation_desc` must be a live handle.
 /// - No other thread may change `activation_desc` during the call, or use what the call changes.
+/// - The descriptor must have been set, since a new one holds uninitialised memory.
 #[doc(alias("cudnnGetActivationDescriptor"))]
 #[inline]
 pub unsafe fn get_activation_descriptor(
@@ -648,6 +651,7 @@ pub fn create_spatial_transformer_descriptor() -> Result<sys::cudnnSpatialTransf
 ///
 /// - `st_desc` must be a live handle.
 /// - No other thread may change `st_desc` during the call, or use what the call changes.
+/// - The shape must have at most 8 dimensions.
 #[doc(alias("cudnnSetSpatialTransformerNdDescriptor"))]
 #[inline]
 pub unsafe fn set_spatial_transformer_nd_descriptor(

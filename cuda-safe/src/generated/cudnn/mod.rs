@@ -34,3 +34,7 @@ pub use tensors::*;
 mod handles;
 #[cfg(all(feature = "alloc", feature = "driver"))]
 pub use handles::*;
+
+mod methods;
+#[cfg(all(feature = "alloc", feature = "driver"))]
+mod forms;

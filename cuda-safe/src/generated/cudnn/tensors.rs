@@ -193,6 +193,7 @@ pub unsafe fn set_tensor_nd_descriptor(
 ///
 /// - `tensor_desc` must be a live handle.
 /// - No other thread may change `tensor_desc` during the call, or use what the call changes.
+/// - The shape must have at most 8 dimensions.
 #[doc(alias("cudnnSetTensorNdDescriptorEx"))]
 #[inline]
 pub unsafe fn set_tensor_nd_descriptor_ex(
@@ -230,6 +231,7 @@ pub unsafe fn set_tensor_nd_descriptor_ex(
 ///
 /// - `tensor_desc` must be a live handle.
 /// - No other thread may change `tensor_desc` during the call, or use what the call changes.
+/// - Each slice must have at least two places.
 #[doc(alias("cudnnGetTensorNdDescriptor"))]
 #[inline]
 pub unsafe fn get_tensor_nd_descriptor(
@@ -676,6 +678,7 @@ pub unsafe fn set_op_tensor_descriptor(
 ///
 /// - `op_tensor_desc` must be a live handle.
 /// - No other thread may change `op_tensor_desc` during the call, or use what the call changes.
+/// - The descriptor must have been set, since a new one holds uninitialised memory.
 #[doc(alias("cudnnGetOpTensorDescriptor"))]
 #[inline]
 pub unsafe fn get_op_tensor_descriptor(
@@ -855,6 +858,7 @@ pub unsafe fn set_reduce_tensor_descriptor(
 ///
 /// - `reduce_tensor_desc` must be a live handle.
 /// - No other thread may change `reduce_tensor_desc` during the call, or use what the call changes.
+/// - The descriptor must have been set, since a new one holds uninitialised memory.
 #[doc(alias("cudnnGetReduceTensorDescriptor"))]
 #[inline]
 pub unsafe fn get_reduce_tensor_descriptor(
@@ -1255,6 +1259,7 @@ pub unsafe fn set_filter_nd_descriptor(
 ///
 /// - `filter_desc` must be a live handle.
 /// - No other thread may change `filter_desc` during the call, or use what the call changes.
+/// - The slice must have at least two places.
 #[doc(alias("cudnnGetFilterNdDescriptor"))]
 #[inline]
 pub unsafe fn get_filter_nd_descriptor(

@@ -24,3 +24,5 @@ pub use sampling::*;
 mod handles;
 #[cfg(all(feature = "alloc", feature = "driver"))]
 pub use handles::*;
+
+mod methods;

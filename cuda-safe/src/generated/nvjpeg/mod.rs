@@ -18,3 +18,5 @@ pub use parse::*;
 mod handles;
 #[cfg(all(feature = "alloc", feature = "driver"))]
 pub use handles::*;
+#[cfg(all(feature = "alloc", feature = "driver"))]
+mod forms;

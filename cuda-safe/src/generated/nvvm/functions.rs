@@ -138,7 +138,8 @@ pub unsafe fn destroy_program(prog: &mut sys::nvvmProgram) -> Result<()> {
 ///
 /// - `prog` must be a live handle.
 /// - No other thread may use `prog` during the call.
-/// - Bitcode must be well formed, since LLVM's reader trusts it.
+/// - Bitcode must be well formed, and so must the metadata in bitcode or text, since NVVM trusts
+///   them.
 #[doc(alias("nvvmAddModuleToProgram"))]
 #[inline]
 pub unsafe fn add_module_to_program(
@@ -172,7 +173,8 @@ pub unsafe fn add_module_to_program(
 ///
 /// - `prog` must be a live handle.
 /// - No other thread may use `prog` during the call.
-/// - Bitcode must be well formed, since LLVM's reader trusts it.
+/// - Bitcode must be well formed, and so must the metadata in bitcode or text, since NVVM trusts
+///   them.
 #[doc(alias("nvvmLazyAddModuleToProgram"))]
 #[inline]
 pub unsafe fn lazy_add_module_to_program(
@@ -206,7 +208,8 @@ pub unsafe fn lazy_add_module_to_program(
 ///
 /// - `prog` must be a live handle.
 /// - No other thread may use `prog` during the call.
-/// - The IR must be valid, which `verify_program` checks.
+/// - The IR must be valid, which `verify_program` checks, and the options must be among those in
+///   NVIDIA's reference.
 #[doc(alias("nvvmCompileProgram"))]
 #[inline]
 pub unsafe fn compile_program(prog: sys::nvvmProgram, options: &[CStrPtr<'_>]) -> Result<()> {
@@ -231,6 +234,7 @@ pub unsafe fn compile_program(prog: sys::nvvmProgram, options: &[CStrPtr<'_>]) -
 ///
 /// - `prog` must be a live handle.
 /// - No other thread may use `prog` during the call.
+/// - The options must be among those in NVIDIA's reference.
 #[doc(alias("nvvmVerifyProgram"))]
 #[inline]
 pub unsafe fn verify_program(prog: sys::nvvmProgram, options: &[CStrPtr<'_>]) -> Result<()> {
@@ -267,7 +271,7 @@ pub unsafe fn get_compiled_result_size(prog: sys::nvvmProgram) -> Result<usize> 
     Ok(buffer_size_ret)
 }
 
-/// Copies out the compiled code.
+/// Copies out the compiled code, with its final NUL.
 ///
 /// Calls
 /// [`nvvmGetCompiledResult`](https://docs.nvidia.com/cuda/libnvvm-api/index.html#:~:text=nvvmResult-,nvvmGetCompiledResult),
@@ -319,7 +323,7 @@ pub unsafe fn get_program_log_size(prog: sys::nvvmProgram) -> Result<usize> {
     Ok(buffer_size_ret)
 }
 
-/// Copies out the messages of the last check or compilation.
+/// Copies out the messages of the last check or compilation, with their final NUL.
 ///
 /// Calls
 /// [`nvvmGetProgramLog`](https://docs.nvidia.com/cuda/libnvvm-api/index.html#:~:text=nvvmResult-,nvvmGetProgramLog),

@@ -7,3 +7,10 @@ pub(crate) mod statuses;
 mod functions;
 
 pub use functions::*;
+
+#[cfg(all(feature = "alloc", feature = "driver"))]
+mod handles;
+#[cfg(all(feature = "alloc", feature = "driver"))]
+pub use handles::*;
+
+mod methods;

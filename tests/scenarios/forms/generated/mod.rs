@@ -2,28 +2,34 @@
 
 mod cublas;
 mod cublaslt;
+mod cudnn;
 mod cufft;
 mod curand;
 mod cusolver;
 mod cusparse;
 mod nccl;
+mod nvjpeg;
 
 pub const GROUPS: &[&[(&str, &[crate::case::Case])]] = &[
     cublas::GROUPS,
     cublaslt::GROUPS,
+    cudnn::GROUPS,
     cufft::GROUPS,
     curand::GROUPS,
     cusolver::GROUPS,
     cusparse::GROUPS,
     nccl::GROUPS,
+    nvjpeg::GROUPS,
 ];
 
 pub const WRITTEN: &[&[&str]] = &[
     cublas::WRITTEN,
     cublaslt::WRITTEN,
+    cudnn::WRITTEN,
     cufft::WRITTEN,
     curand::WRITTEN,
     cusolver::WRITTEN,
     cusparse::WRITTEN,
     nccl::WRITTEN,
+    nvjpeg::WRITTEN,
 ];

@@ -7,9 +7,12 @@ use cuda_sys::cublaslt as sys;
 
 use crate::{case::*, subjects::*};
 
-pub const CASES: Cases = Cases { reads: READS, changes: CHANGES, attributes: ATTRIBUTES };
+pub const CASES: Cases = Cases { reads: READS, sets: SETS, changes: CHANGES, attributes: ATTRIBUTES };
 
 const READS: &[Read] = &[
+];
+
+const SETS: &[Read] = &[
 ];
 
 const CHANGES: &[Change] = &[

@@ -7,7 +7,7 @@ use cuda_sys::driver as sys;
 
 use crate::{case::*, subjects::*};
 
-pub const CASES: Cases = Cases { reads: READS, changes: CHANGES, attributes: ATTRIBUTES };
+pub const CASES: Cases = Cases { reads: READS, sets: SETS, changes: CHANGES, attributes: ATTRIBUTES };
 
 const READS: &[Read] = &[
     Read {
@@ -242,6 +242,9 @@ const READS: &[Read] = &[
             sys::cuStreamIsCapturing(p0, p1 as _).0
         },
     },
+];
+
+const SETS: &[Read] = &[
 ];
 
 const CHANGES: &[Change] = &[

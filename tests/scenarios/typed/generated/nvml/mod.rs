@@ -7,7 +7,7 @@ use cuda_sys::nvml as sys;
 
 use crate::{case::*, subjects::*};
 
-pub const CASES: Cases = Cases { reads: READS, changes: CHANGES, attributes: ATTRIBUTES };
+pub const CASES: Cases = Cases { reads: READS, sets: SETS, changes: CHANGES, attributes: ATTRIBUTES };
 
 const READS: &[Read] = &[
     Read {
@@ -2092,6 +2092,9 @@ const READS: &[Read] = &[
             sys::nvmlEventSetWait(p0, p1 as _, p2).0
         },
     },
+];
+
+const SETS: &[Read] = &[
 ];
 
 const CHANGES: &[Change] = &[

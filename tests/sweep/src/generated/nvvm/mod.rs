@@ -3,3 +3,5 @@
 mod functions;
 
 pub const GROUPS: &[&[crate::case::Case]] = &[functions::CASES];
+
+moves_but_is_not_shared!(nvvm::Program);
