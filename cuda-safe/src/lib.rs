@@ -58,10 +58,12 @@ pub mod foreign;
     feature = "alloc",
     any(
         feature = "cublas",
+        feature = "cudnn",
         feature = "cufft",
         feature = "curand",
         feature = "cusparse",
-        feature = "nccl"
+        feature = "nccl",
+        feature = "nvjpeg"
     )
 ))]
 pub mod forms;
