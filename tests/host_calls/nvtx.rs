@@ -1,6 +1,6 @@
 //! NVTX's real library, with a profiler of our own, without one, and missing.
 
-use std::{ffi::CStr, path::Path, process::Command, thread, time::Instant};
+use std::{ffi::CStr, path::Path, process::Command, thread};
 
 use cuda_safe::{
     Device, Kind, Library, Stream, nvtx,
@@ -69,14 +69,4 @@ fn without_the_library_the_guards_do_nothing_and_the_wrappers_say_why() {
     let text = in_child(&[nowhere], annotate);
     let expected = format!("Err({:?}) None", Kind::MissingLibrary);
     assert!(text.contains(&expected), "{text}");
-}
-
-#[test]
-#[ignore = "a measurement, for a release build"]
-fn print_the_cost_of_a_range() {
-    const ROUNDS: u32 = 10_000_000;
-    let (is_present, start) = (Library::Nvtx.is_present(), Instant::now());
-    (0..ROUNDS).for_each(|_| drop(Range::new(std::hint::black_box(c"range"))));
-    let each = start.elapsed().as_secs_f64() * 1e9 / f64::from(ROUNDS);
-    println!("{each:.1} ns for a range; the library is present: {is_present}");
 }

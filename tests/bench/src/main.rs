@@ -13,6 +13,7 @@ mod launches;
 #[cfg(target_os = "linux")]
 mod loading;
 mod measure;
+mod ranges;
 mod rig;
 mod startup;
 mod threads;
@@ -34,6 +35,7 @@ const SUITES: &[Suite] = &[
     ("cold", loading::run_cold),
     ("launches", launches::run),
     ("gemm", gemm::run),
+    ("ranges", ranges::run),
     ("graphs", graphs::run),
     ("allocation", allocation::run),
     ("traces", traces::run),
