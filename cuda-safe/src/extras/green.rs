@@ -1,21 +1,30 @@
 //! Green contexts, which give streams a share of a device's multiprocessors.
 //!
 //! Their streams use the device's ordinary buffers, modules and events.
+//!
+//! Driver 580 never gives back the 4 MiB of device memory that each green context takes. So a context is kept
+//! for good, and serves every later share that has the same multiprocessors.
 
 use alloc::vec::Vec;
-use core::fmt;
+use core::{fmt, ops::Range};
+use std::sync::{Mutex, PoisonError};
 
-use super::support::{Held, invalid};
+use super::support::invalid;
 use crate::sys::driver::{self as sys, CUdevResource, CUgreenCtx};
-use crate::{Device, Result, Stream, driver, fallible, owned::Retained};
+use crate::{Device, Result, Stream, driver, fallible};
 
-/// A share of a device's multiprocessors. It lives on while its streams, their work or their graphs do.
+/// A share of a device's multiprocessors. Its streams and their graphs may outlive it.
 #[derive(Clone)]
 pub struct GreenContext {
-    owner: Retained<Held<driver::GreenContext>>,
+    device: Device,
     raw: usize,
     multiprocessor_count: u32,
 }
+
+/// The id of a primary context, which a reset changes, and a run of its device's groups of multiprocessors.
+type Place = (u64, Range<usize>);
+
+static CREATED: Mutex<Vec<(Place, GreenContext)>> = Mutex::new(Vec::new());
 
 fn multiprocessors(resources: &[CUdevResource]) -> u32 {
     // SAFETY: every member of the union is plain integers, and these resources are multiprocessors or zeroed.
@@ -59,25 +68,38 @@ impl GreenContext {
                     format_args!("{counts:?} of {total}, which come in groups of {group_size}"),
                 )
             })?;
+            let first = groups.len() - left.len();
             let share;
             (share, left) = left.split_at(taken);
-            contexts.push(Self::create(device, share)?);
+            contexts.push(Self::find_or_create(device, first, share)?);
         }
         Ok(contexts)
     }
 
-    fn create(device: Device, share: &[CUdevResource]) -> Result<Self> {
+    /// The context for the groups of `share`, which begin at the device's group `first`.
+    fn find_or_create(device: Device, first: usize, share: &[CUdevResource]) -> Result<Self> {
+        // SAFETY: a device's context is always valid.
+        let place = (
+            unsafe { driver::ctx_get_id(device.context()?) }?,
+            first..first + share.len(),
+        );
+        let created = || CREATED.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, known)) = created().iter().find(|it| it.0 == place) {
+            return Ok(known.clone());
+        }
         // SAFETY: the resources are from one split of this device.
-        let context = unsafe {
+        let raw = unsafe {
             let description = driver::dev_resource_generate_desc(share)?;
             let flags = sys::CU_GREEN_CTX_DEFAULT_STREAM;
-            driver::GreenContext::new(description, device.as_raw(), flags)
+            driver::green_ctx_create(description, device.as_raw(), flags)
         }?;
-        Ok(Self {
-            raw: context.as_raw() as usize,
-            owner: Retained::new(device, Held::new(context))?,
+        let context = Self {
+            device,
+            raw: raw as usize,
             multiprocessor_count: multiprocessors(share),
-        })
+        };
+        fallible::push(&mut created(), (place, context.clone()))?;
+        Ok(context)
     }
 
     /// A new stream whose kernels run on this share.
@@ -87,8 +109,8 @@ impl GreenContext {
 
     /// [`Self::stream`] with a [priority](Stream::with_priority).
     pub fn stream_with_priority(&self, priority: i32) -> Result<Stream> {
-        // SAFETY: the owner's value is this context.
-        unsafe { Stream::in_green_context(self.as_raw(), &self.owner, priority) }
+        // SAFETY: the context is this device's, and is never destroyed.
+        unsafe { Stream::in_green_context(self.device, self.as_raw(), priority) }
     }
 
     /// The number of multiprocessors in this share.
@@ -98,10 +120,10 @@ impl GreenContext {
 
     /// The device that this is a share of.
     pub fn device(&self) -> Device {
-        self.owner.device()
+        self.device
     }
 
-    /// The raw handle, valid while this lives.
+    /// The raw handle, which other shares with the same multiprocessors may have too. Do not destroy it.
     pub fn as_raw(&self) -> CUgreenCtx {
         self.raw as CUgreenCtx
     }

@@ -9,8 +9,8 @@ use cuda_safe::{
 use cuda_tests::{
     Scenario, on_mock,
     owned::{
-        Busy, INJECTED, Kernels, Outcome, Rig, assert_invalid, leaks, operations::OPERATIONS,
-        reports,
+        Busy, INJECTED, Kernels, Outcome, Rig, assert_invalid, footprint::Meter, leaks,
+        operations::OPERATIONS, reports,
     },
     owned_scenarios,
 };
@@ -53,7 +53,7 @@ fn two_green_contexts_run_side_by_side(rig: &Rig) -> Outcome {
     Ok(())
 }
 
-fn branches_and_graphs_stay_on_their_share_and_keep_it(rig: &Rig) -> Outcome {
+fn branches_and_graphs_stay_on_their_share(rig: &Rig) -> Outcome {
     let (visit, plain) = (kernels::load(rig.device)?.function("visit")?, rig.stream()?);
     let stream = GreenContext::split(rig.device, &[8])?[0].stream()?;
     let share = visited(&visit, &plain, |launch| launch(&stream))?;
@@ -68,6 +68,41 @@ fn branches_and_graphs_stay_on_their_share_and_keep_it(rig: &Rig) -> Outcome {
         graph.launch(&plain)
     })?;
     assert_eq!(by_a_graph, share);
+    Ok(())
+}
+
+/// The driver keeps memory for each green context that has ever been created.
+fn splitting_again_and_again_takes_no_more_memory(rig: &Rig) -> Outcome {
+    let total = rig.device.multiprocessor_count()?;
+    let split_every_way = || -> Result<Vec<usize>> {
+        let mut contexts = Vec::new();
+        for count in (8..total - 8).step_by(8) {
+            for share in GreenContext::split(rig.device, &[count, GreenContext::REST])? {
+                let stream = share.stream()?;
+                assert_eq!(stream.download(&stream.zeros::<u8>(1)?)?, [0]);
+                contexts.push(share.as_raw().addr());
+            }
+        }
+        rig.device.trim().map(|()| contexts)
+    };
+    let (contexts, meter) = (split_every_way()?, Meter::new(rig.device)?);
+    assert_eq!(BTreeSet::from_iter(&contexts).len(), contexts.len());
+    assert_eq!((split_every_way()?, meter.held()), (contexts, 0));
+    Ok(())
+}
+
+fn a_share_is_made_anew_after_a_reset(rig: &Rig) -> Outcome {
+    for _ in 0..2 {
+        let stream = GreenContext::split(rig.device, &[8])?[0].stream()?;
+        let visit = kernels::load(rig.device)?.function("visit")?;
+        assert_eq!(visited(&visit, &stream, |launch| launch(&stream))?.len(), 8);
+        drop((visit, stream));
+        // SAFETY: nothing of the context is left.
+        unsafe {
+            driver::device_primary_ctx_reset(rig.device.as_raw())?;
+            driver::device_primary_ctx_retain(rig.device.as_raw())?;
+        }
+    }
     Ok(())
 }
 
@@ -263,7 +298,7 @@ fn conditional_work_and_futures_run_on_a_share(rig: &Rig) -> Outcome {
     Ok(())
 }
 
-fn a_graph_keeps_each_share_that_joined_its_capture(rig: &Rig) -> Outcome {
+fn a_graph_runs_on_each_share_that_joined_its_capture(rig: &Rig) -> Outcome {
     let (visit, plain) = (kernels::load(rig.device)?.function("visit")?, rig.stream()?);
     let shares = GreenContext::split(rig.device, &[8, 16])?;
     let count: u32 = shares.iter().map(|it| it.multiprocessor_count()).sum();
@@ -284,21 +319,26 @@ fn a_graph_keeps_each_share_that_joined_its_capture(rig: &Rig) -> Outcome {
 }
 
 pub fn scenarios() -> Vec<Scenario> {
-    cuda_tests::owned::unsanitized(owned_scenarios![
+    let measuring =
+        owned_scenarios![anywhere checked: splitting_again_and_again_takes_no_more_memory];
+    let mut all = owned_scenarios![
         anywhere checked:
             a_launch_on_a_share_is_changed_by_capturing_it_again,
             conditional_work_and_futures_run_on_a_share,
-            a_graph_keeps_each_share_that_joined_its_capture,
+            a_graph_runs_on_each_share_that_joined_its_capture,
             two_green_contexts_run_side_by_side,
-            branches_and_graphs_stay_on_their_share_and_keep_it,
+            branches_and_graphs_stay_on_their_share,
             other_codes_green_stream_is_adopted,
             an_export_to_the_default_stream_of_another_context_is_refused,
             a_thread_waits_for_its_default_stream_in_an_adopted_context,
             contexts_come_and_go_and_exchange_buffers_by_copies;
         anywhere unchecked:
+            a_share_is_made_anew_after_a_reset,
             every_operation_works_in_a_context_that_other_code_created;
         mock checked:
             an_allocation_reclaims_what_an_adopted_context_keeps,
             each_call_of_an_adoption_may_fail;
-    ])
+    ];
+    all.extend(measuring.into_iter().map(Scenario::alone));
+    cuda_tests::owned::unsanitized(all)
 }

@@ -99,9 +99,10 @@ pub fn raw_pool(device: Device) -> Result<sys::CUmemoryPool> {
     unsafe { driver::mem_pool_create(&properties) }
 }
 
-/// What is alive on the mock, apart from the pools that wait for a later [`Pool::new`].
+/// What is alive on the mock, apart from the green contexts and the pools that wait to be used again.
 pub fn in_use() -> Vec<Resource> {
     let mut live = cuda_mock::live_resources();
+    live.retain(|it| it.kind != ResourceKind::GreenContext);
     let _no_new_ones = cuda_mock::fail_always("cuMemPoolCreate", INJECTED);
     let pools = live.iter().filter(|it| it.kind == ResourceKind::Pool);
     let spares: Vec<Pool> = pools

@@ -97,9 +97,17 @@ pub fn of(symbol: &Symbol, types: &[&str]) -> Expected {
             "ncclGroupEnd ncclGroupSimulateEnd ncclMemAlloc ncclMemFree",
             name,
         );
+    let sparse_work = "Prune Prune2 PruneCheck PruneCheck2 Compress Compress2 Matmul MatmulSearch";
+    // This is each library's number for a failed execution.
+    let probed = match library {
+        "cudnn" if takes("cudnnHandle_t") => Some(5000),
+        "cutensor" if takes("cutensorHandle_t") => Some(13),
+        "cusparselt" if is_among(sparse_work, name) => Some(6),
+        _ => (solves || takes("nvjpegHandle_t cusolverMgHandle_t")).then_some(6),
+    };
     Expected {
         watches_latch: solves || communicates,
-        on_dead_device: (solves && !is_among("Destroy destroyPlan", name)).then_some(6),
+        on_dead_device: probed.filter(|_| !is_among("Destroy destroyPlan", name)),
         recoverable,
         answer_code,
         answer: (polls || is_among(reporting, name)).then_some(!polls),

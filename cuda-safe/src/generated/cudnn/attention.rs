@@ -320,7 +320,8 @@ pub unsafe fn get_attn_descriptor(
 /// [`cudnnGetMultiHeadAttnBuffers`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetMultiHeadAttnBuffers),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
-/// Returns (`weight_size_in_bytes`, `work_space_size_in_bytes`).
+/// Returns (`weight_size_in_bytes`, `work_space_size_in_bytes`). Success on a dead device becomes a
+/// sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -350,6 +351,9 @@ pub unsafe fn get_multi_head_attn_buffers(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetMultiHeadAttnBuffers));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetMultiHeadAttnBuffers));
+    }
     Ok((weight_size_in_bytes, work_space_size_in_bytes))
 }
 
@@ -358,6 +362,8 @@ pub unsafe fn get_multi_head_attn_buffers(
 /// Calls
 /// [`cudnnGetMultiHeadAttnWeights`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetMultiHeadAttnWeights),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -393,6 +399,9 @@ pub unsafe fn get_multi_head_attn_weights(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetMultiHeadAttnWeights));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetMultiHeadAttnWeights));
+    }
     Ok(w_addr)
 }
 
@@ -401,6 +410,8 @@ pub unsafe fn get_multi_head_attn_weights(
 /// Calls
 /// [`cudnnMultiHeadAttnForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnMultiHeadAttnForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -492,6 +503,9 @@ pub unsafe fn multi_head_attn_forward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnMultiHeadAttnForward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnMultiHeadAttnForward));
+    }
     Ok(())
 }
 
@@ -500,6 +514,8 @@ pub unsafe fn multi_head_attn_forward(
 /// Calls
 /// [`cudnnMultiHeadAttnBackwardData`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnMultiHeadAttnBackwardData),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -597,6 +613,9 @@ pub unsafe fn multi_head_attn_backward_data(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnMultiHeadAttnBackwardData));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnMultiHeadAttnBackwardData));
+    }
     Ok(())
 }
 
@@ -605,6 +624,8 @@ pub unsafe fn multi_head_attn_backward_data(
 /// Calls
 /// [`cudnnMultiHeadAttnBackwardWeights`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnMultiHeadAttnBackwardWeights),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -681,6 +702,9 @@ pub unsafe fn multi_head_attn_backward_weights(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnMultiHeadAttnBackwardWeights));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnMultiHeadAttnBackwardWeights));
     }
     Ok(())
 }

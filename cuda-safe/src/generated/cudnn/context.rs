@@ -87,6 +87,8 @@ pub fn get_last_error_string<'a>(message: &'a mut [u8]) -> Result<&'a CStr> {
 /// [`cudnnQueryRuntimeError`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnQueryRuntimeError),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -105,6 +107,9 @@ pub unsafe fn query_runtime_error(
     let status = unsafe { sys::cudnnQueryRuntimeError(handle, &raw mut rstatus, mode, tag) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnQueryRuntimeError));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnQueryRuntimeError));
     }
     Ok(rstatus)
 }
@@ -131,6 +136,8 @@ pub fn get_property(type_: sys::libraryPropertyType) -> Result<c_int> {
 /// Calls
 /// [`cudnnCreate`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnCreate),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 #[doc(alias("cudnnCreate"))]
 #[inline]
 pub fn create() -> Result<sys::cudnnHandle_t> {
@@ -139,6 +146,9 @@ pub fn create() -> Result<sys::cudnnHandle_t> {
     let status = unsafe { sys::cudnnCreate(&raw mut handle) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnCreate));
     }
     Ok(handle)
 }
@@ -171,6 +181,8 @@ pub unsafe fn destroy(handle: sys::cudnnHandle_t) -> Result<()> {
 /// [`cudnnSetStream`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnSetStream),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -187,6 +199,9 @@ pub unsafe fn set_stream(handle: sys::cudnnHandle_t, stream_id: sys::cudaStream_
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnSetStream));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnSetStream));
+    }
     Ok(())
 }
 
@@ -195,6 +210,8 @@ pub unsafe fn set_stream(handle: sys::cudnnHandle_t, stream_id: sys::cudaStream_
 /// Calls
 /// [`cudnnGetStream`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetStream),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -209,6 +226,9 @@ pub unsafe fn get_stream(handle: sys::cudnnHandle_t) -> Result<sys::cudaStream_t
     let status = unsafe { sys::cudnnGetStream(handle, &raw mut stream_id) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetStream));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetStream));
     }
     Ok(stream_id)
 }

@@ -465,6 +465,8 @@ pub unsafe fn get_convolution_nd_forward_output_dim(
 /// [`cudnnGetConvolutionForwardAlgorithmMaxCount`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetConvolutionForwardAlgorithmMaxCount),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -483,6 +485,9 @@ pub unsafe fn get_convolution_forward_algorithm_max_count(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetConvolutionForwardAlgorithmMaxCount));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetConvolutionForwardAlgorithmMaxCount));
+    }
     Ok(count)
 }
 
@@ -491,6 +496,8 @@ pub unsafe fn get_convolution_forward_algorithm_max_count(
 /// Calls
 /// [`cudnnGetConvolutionForwardAlgorithm_v7`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetConvolutionForwardAlgorithm_v7),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -531,6 +538,9 @@ pub unsafe fn get_convolution_forward_algorithm_v7(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetConvolutionForwardAlgorithm_v7));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetConvolutionForwardAlgorithm_v7));
+    }
     Ok(returned_algo_count)
 }
 
@@ -539,6 +549,8 @@ pub unsafe fn get_convolution_forward_algorithm_v7(
 /// Calls
 /// [`cudnnFindConvolutionForwardAlgorithm`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnFindConvolutionForwardAlgorithm),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -584,6 +596,9 @@ pub unsafe fn find_convolution_forward_algorithm(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnFindConvolutionForwardAlgorithm));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnFindConvolutionForwardAlgorithm));
+    }
     Ok(returned_algo_count)
 }
 
@@ -592,6 +607,8 @@ pub unsafe fn find_convolution_forward_algorithm(
 /// Calls
 /// [`cudnnFindConvolutionForwardAlgorithmEx`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnFindConvolutionForwardAlgorithmEx),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -655,6 +672,9 @@ pub unsafe fn find_convolution_forward_algorithm_ex(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnFindConvolutionForwardAlgorithmEx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnFindConvolutionForwardAlgorithmEx));
+    }
     Ok(returned_algo_count)
 }
 
@@ -663,6 +683,8 @@ pub unsafe fn find_convolution_forward_algorithm_ex(
 /// Calls
 /// [`cudnnIm2Col`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnIm2Col),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -702,6 +724,9 @@ pub unsafe fn im2col(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnIm2Col));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnIm2Col));
+    }
     Ok(())
 }
 
@@ -710,6 +735,8 @@ pub unsafe fn im2col(
 /// Calls
 /// [`cudnnReorderFilterAndBias`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnReorderFilterAndBias),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -754,6 +781,9 @@ pub unsafe fn reorder_filter_and_bias(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnReorderFilterAndBias));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnReorderFilterAndBias));
+    }
     Ok(())
 }
 
@@ -762,6 +792,8 @@ pub unsafe fn reorder_filter_and_bias(
 /// Calls
 /// [`cudnnGetConvolutionForwardWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetConvolutionForwardWorkspaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -800,6 +832,9 @@ pub unsafe fn get_convolution_forward_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetConvolutionForwardWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetConvolutionForwardWorkspaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -808,6 +843,8 @@ pub unsafe fn get_convolution_forward_workspace_size(
 /// Calls
 /// [`cudnnConvolutionForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnConvolutionForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -870,6 +907,9 @@ pub unsafe fn convolution_forward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnConvolutionForward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnConvolutionForward));
+    }
     Ok(())
 }
 
@@ -878,6 +918,8 @@ pub unsafe fn convolution_forward(
 /// Calls
 /// [`cudnnConvolutionBiasActivationForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnConvolutionBiasActivationForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -957,6 +999,9 @@ pub unsafe fn convolution_bias_activation_forward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnConvolutionBiasActivationForward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnConvolutionBiasActivationForward));
+    }
     Ok(())
 }
 
@@ -965,6 +1010,8 @@ pub unsafe fn convolution_bias_activation_forward(
 /// Calls
 /// [`cudnnGetConvolutionBackwardDataAlgorithmMaxCount`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetConvolutionBackwardDataAlgorithmMaxCount),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -984,6 +1031,9 @@ pub unsafe fn get_convolution_backward_data_algorithm_max_count(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetConvolutionBackwardDataAlgorithmMaxCount));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetConvolutionBackwardDataAlgorithmMaxCount));
+    }
     Ok(count)
 }
 
@@ -992,6 +1042,8 @@ pub unsafe fn get_convolution_backward_data_algorithm_max_count(
 /// Calls
 /// [`cudnnFindConvolutionBackwardDataAlgorithm`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnFindConvolutionBackwardDataAlgorithm),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -1037,6 +1089,9 @@ pub unsafe fn find_convolution_backward_data_algorithm(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnFindConvolutionBackwardDataAlgorithm));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnFindConvolutionBackwardDataAlgorithm));
+    }
     Ok(returned_algo_count)
 }
 
@@ -1045,6 +1100,8 @@ pub unsafe fn find_convolution_backward_data_algorithm(
 /// Calls
 /// [`cudnnFindConvolutionBackwardDataAlgorithmEx`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnFindConvolutionBackwardDataAlgorithmEx),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -1111,6 +1168,9 @@ pub unsafe fn find_convolution_backward_data_algorithm_ex(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnFindConvolutionBackwardDataAlgorithmEx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnFindConvolutionBackwardDataAlgorithmEx));
+    }
     Ok(returned_algo_count)
 }
 
@@ -1119,6 +1179,8 @@ pub unsafe fn find_convolution_backward_data_algorithm_ex(
 /// Calls
 /// [`cudnnGetConvolutionBackwardDataAlgorithm_v7`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetConvolutionBackwardDataAlgorithm_v7),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1162,6 +1224,9 @@ pub unsafe fn get_convolution_backward_data_algorithm_v7(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetConvolutionBackwardDataAlgorithm_v7));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetConvolutionBackwardDataAlgorithm_v7));
+    }
     Ok(returned_algo_count)
 }
 
@@ -1170,6 +1235,8 @@ pub unsafe fn get_convolution_backward_data_algorithm_v7(
 /// Calls
 /// [`cudnnGetConvolutionBackwardDataWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetConvolutionBackwardDataWorkspaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1208,6 +1275,9 @@ pub unsafe fn get_convolution_backward_data_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetConvolutionBackwardDataWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetConvolutionBackwardDataWorkspaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -1216,6 +1286,8 @@ pub unsafe fn get_convolution_backward_data_workspace_size(
 /// Calls
 /// [`cudnnConvolutionBackwardData`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnConvolutionBackwardData),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1278,6 +1350,9 @@ pub unsafe fn convolution_backward_data(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnConvolutionBackwardData));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnConvolutionBackwardData));
+    }
     Ok(())
 }
 
@@ -1286,6 +1361,8 @@ pub unsafe fn convolution_backward_data(
 /// Calls
 /// [`cudnnGetFoldedConvBackwardDataDescriptors`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetFoldedConvBackwardDataDescriptors),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1348,6 +1425,9 @@ pub unsafe fn get_folded_conv_backward_data_descriptors(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetFoldedConvBackwardDataDescriptors));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetFoldedConvBackwardDataDescriptors));
+    }
     Ok(())
 }
 
@@ -1356,6 +1436,8 @@ pub unsafe fn get_folded_conv_backward_data_descriptors(
 /// Calls
 /// [`cudnnGetConvolutionBackwardFilterAlgorithmMaxCount`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetConvolutionBackwardFilterAlgorithmMaxCount),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1375,6 +1457,9 @@ pub unsafe fn get_convolution_backward_filter_algorithm_max_count(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetConvolutionBackwardFilterAlgorithmMaxCount));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetConvolutionBackwardFilterAlgorithmMaxCount));
+    }
     Ok(count)
 }
 
@@ -1383,6 +1468,8 @@ pub unsafe fn get_convolution_backward_filter_algorithm_max_count(
 /// Calls
 /// [`cudnnFindConvolutionBackwardFilterAlgorithm`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnFindConvolutionBackwardFilterAlgorithm),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -1431,6 +1518,9 @@ pub unsafe fn find_convolution_backward_filter_algorithm(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnFindConvolutionBackwardFilterAlgorithm));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnFindConvolutionBackwardFilterAlgorithm));
+    }
     Ok(returned_algo_count)
 }
 
@@ -1439,6 +1529,8 @@ pub unsafe fn find_convolution_backward_filter_algorithm(
 /// Calls
 /// [`cudnnFindConvolutionBackwardFilterAlgorithmEx`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnFindConvolutionBackwardFilterAlgorithmEx),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -1505,6 +1597,9 @@ pub unsafe fn find_convolution_backward_filter_algorithm_ex(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnFindConvolutionBackwardFilterAlgorithmEx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnFindConvolutionBackwardFilterAlgorithmEx));
+    }
     Ok(returned_algo_count)
 }
 
@@ -1513,6 +1608,8 @@ pub unsafe fn find_convolution_backward_filter_algorithm_ex(
 /// Calls
 /// [`cudnnGetConvolutionBackwardFilterAlgorithm_v7`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetConvolutionBackwardFilterAlgorithm_v7),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1556,6 +1653,9 @@ pub unsafe fn get_convolution_backward_filter_algorithm_v7(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetConvolutionBackwardFilterAlgorithm_v7));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetConvolutionBackwardFilterAlgorithm_v7));
+    }
     Ok(returned_algo_count)
 }
 
@@ -1564,6 +1664,8 @@ pub unsafe fn get_convolution_backward_filter_algorithm_v7(
 /// Calls
 /// [`cudnnGetConvolutionBackwardFilterWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetConvolutionBackwardFilterWorkspaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1602,6 +1704,9 @@ pub unsafe fn get_convolution_backward_filter_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetConvolutionBackwardFilterWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetConvolutionBackwardFilterWorkspaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -1610,6 +1715,8 @@ pub unsafe fn get_convolution_backward_filter_workspace_size(
 /// Calls
 /// [`cudnnConvolutionBackwardFilter`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnConvolutionBackwardFilter),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1672,6 +1779,9 @@ pub unsafe fn convolution_backward_filter(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnConvolutionBackwardFilter));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnConvolutionBackwardFilter));
+    }
     Ok(())
 }
 
@@ -1680,6 +1790,8 @@ pub unsafe fn convolution_backward_filter(
 /// Calls
 /// [`cudnnConvolutionBackwardBias`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnConvolutionBackwardBias),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1723,6 +1835,9 @@ pub unsafe fn convolution_backward_bias(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnConvolutionBackwardBias));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnConvolutionBackwardBias));
     }
     Ok(())
 }

@@ -255,6 +255,8 @@ pub unsafe fn destroy_fused_ops_plan(plan: sys::cudnnFusedOpsPlan_t) -> Result<(
 /// [`cudnnMakeFusedOpsPlan`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnMakeFusedOpsPlan),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -277,6 +279,9 @@ pub unsafe fn make_fused_ops_plan(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnMakeFusedOpsPlan));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnMakeFusedOpsPlan));
+    }
     Ok(workspace_size_in_bytes)
 }
 
@@ -285,6 +290,8 @@ pub unsafe fn make_fused_ops_plan(
 /// Calls
 /// [`cudnnFusedOpsExecute`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnFusedOpsExecute),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -306,6 +313,9 @@ pub unsafe fn fused_ops_execute(
     let status = unsafe { sys::cudnnFusedOpsExecute(handle, plan, var_pack) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnFusedOpsExecute));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnFusedOpsExecute));
     }
     Ok(())
 }

@@ -173,6 +173,8 @@ pub unsafe fn backend_get_attribute(
 /// [`cudnnGetExecutionPlanWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetExecutionPlanWorkspaceSize),
 /// since cuDNN 9.26. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -200,6 +202,9 @@ pub unsafe fn get_execution_plan_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetExecutionPlanWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetExecutionPlanWorkspaceSize));
+    }
     Ok(workspace_size_in_bytes)
 }
 
@@ -208,6 +213,8 @@ pub unsafe fn get_execution_plan_workspace_size(
 /// Calls
 /// [`cudnnBackendExecute`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnBackendExecute),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -230,6 +237,9 @@ pub unsafe fn backend_execute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnBackendExecute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnBackendExecute));
+    }
     Ok(())
 }
 
@@ -238,6 +248,8 @@ pub unsafe fn backend_execute(
 /// Calls
 /// [`cudnnBackendPopulateCudaGraph`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnBackendPopulateCudaGraph),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -264,6 +276,9 @@ pub unsafe fn backend_populate_cuda_graph(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnBackendPopulateCudaGraph));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnBackendPopulateCudaGraph));
+    }
     Ok(())
 }
 
@@ -272,6 +287,8 @@ pub unsafe fn backend_populate_cuda_graph(
 /// Calls
 /// [`cudnnBackendUpdateCudaGraph`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnBackendUpdateCudaGraph),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -297,6 +314,9 @@ pub unsafe fn backend_update_cuda_graph(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnBackendUpdateCudaGraph));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnBackendUpdateCudaGraph));
     }
     Ok(())
 }

@@ -206,6 +206,8 @@ impl Handle {
     /// Calls
     /// [`cudnnCreate`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnCreate),
     /// since cuDNN 9.12 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
     pub fn new() -> Result<Self> {
         let raw = super::create()?;
         // SAFETY: the handle was just created, and nothing else has it.

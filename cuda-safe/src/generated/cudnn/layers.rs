@@ -12,6 +12,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// [`cudnnSoftmaxForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnSoftmaxForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -57,6 +59,9 @@ pub unsafe fn softmax_forward(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnSoftmaxForward));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnSoftmaxForward));
     }
     Ok(())
 }
@@ -366,6 +371,8 @@ pub unsafe fn destroy_pooling_descriptor(
 /// [`cudnnPoolingForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnPoolingForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -411,6 +418,9 @@ pub unsafe fn pooling_forward(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnPoolingForward));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnPoolingForward));
     }
     Ok(())
 }
@@ -575,6 +585,8 @@ pub unsafe fn destroy_activation_descriptor(
 /// [`cudnnActivationForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnActivationForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -620,6 +632,9 @@ pub unsafe fn activation_forward(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnActivationForward));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnActivationForward));
     }
     Ok(())
 }
@@ -706,6 +721,8 @@ pub unsafe fn destroy_spatial_transformer_descriptor(
 /// [`cudnnSpatialTfGridGeneratorForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnSpatialTfGridGeneratorForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -737,6 +754,9 @@ pub unsafe fn spatial_tf_grid_generator_forward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnSpatialTfGridGeneratorForward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnSpatialTfGridGeneratorForward));
+    }
     Ok(())
 }
 
@@ -745,6 +765,8 @@ pub unsafe fn spatial_tf_grid_generator_forward(
 /// Calls
 /// [`cudnnSpatialTfSamplerForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnSpatialTfSamplerForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -796,6 +818,9 @@ pub unsafe fn spatial_tf_sampler_forward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnSpatialTfSamplerForward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnSpatialTfSamplerForward));
+    }
     Ok(())
 }
 
@@ -845,6 +870,8 @@ pub unsafe fn destroy_dropout_descriptor(
 /// [`cudnnDropoutGetStatesSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnDropoutGetStatesSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -858,6 +885,9 @@ pub unsafe fn dropout_get_states_size(handle: sys::cudnnHandle_t) -> Result<usiz
     let status = unsafe { sys::cudnnDropoutGetStatesSize(handle, &raw mut size_in_bytes) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnDropoutGetStatesSize));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnDropoutGetStatesSize));
     }
     Ok(size_in_bytes)
 }
@@ -889,6 +919,8 @@ pub unsafe fn dropout_get_reserve_space_size(xdesc: sys::cudnnTensorDescriptor_t
 /// Calls
 /// [`cudnnSetDropoutDescriptor`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnSetDropoutDescriptor),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -923,6 +955,9 @@ pub unsafe fn set_dropout_descriptor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnSetDropoutDescriptor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnSetDropoutDescriptor));
+    }
     Ok(())
 }
 
@@ -931,6 +966,8 @@ pub unsafe fn set_dropout_descriptor(
 /// Calls
 /// [`cudnnRestoreDropoutDescriptor`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnRestoreDropoutDescriptor),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -966,6 +1003,9 @@ pub unsafe fn restore_dropout_descriptor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnRestoreDropoutDescriptor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnRestoreDropoutDescriptor));
+    }
     Ok(())
 }
 
@@ -975,7 +1015,8 @@ pub unsafe fn restore_dropout_descriptor(
 /// [`cudnnGetDropoutDescriptor`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetDropoutDescriptor),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
-/// Returns (`dropout`, `states`, `seed`).
+/// Returns (`dropout`, `states`, `seed`). Success on a dead device becomes a sticky
+/// `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1005,6 +1046,9 @@ pub unsafe fn get_dropout_descriptor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetDropoutDescriptor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetDropoutDescriptor));
+    }
     Ok((dropout, states, seed))
 }
 
@@ -1013,6 +1057,8 @@ pub unsafe fn get_dropout_descriptor(
 /// Calls
 /// [`cudnnDropoutForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnDropoutForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1057,6 +1103,9 @@ pub unsafe fn dropout_forward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnDropoutForward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnDropoutForward));
+    }
     Ok(())
 }
 
@@ -1065,6 +1114,8 @@ pub unsafe fn dropout_forward(
 /// Calls
 /// [`cudnnSoftmaxBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnSoftmaxBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1120,6 +1171,9 @@ pub unsafe fn softmax_backward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnSoftmaxBackward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnSoftmaxBackward));
+    }
     Ok(())
 }
 
@@ -1128,6 +1182,8 @@ pub unsafe fn softmax_backward(
 /// Calls
 /// [`cudnnPoolingBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnPoolingBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1189,6 +1245,9 @@ pub unsafe fn pooling_backward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnPoolingBackward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnPoolingBackward));
+    }
     Ok(())
 }
 
@@ -1197,6 +1256,8 @@ pub unsafe fn pooling_backward(
 /// Calls
 /// [`cudnnActivationBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnActivationBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1258,6 +1319,9 @@ pub unsafe fn activation_backward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnActivationBackward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnActivationBackward));
+    }
     Ok(())
 }
 
@@ -1266,6 +1330,8 @@ pub unsafe fn activation_backward(
 /// Calls
 /// [`cudnnSpatialTfGridGeneratorBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnSpatialTfGridGeneratorBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1298,6 +1364,9 @@ pub unsafe fn spatial_tf_grid_generator_backward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnSpatialTfGridGeneratorBackward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnSpatialTfGridGeneratorBackward));
+    }
     Ok(())
 }
 
@@ -1306,6 +1375,8 @@ pub unsafe fn spatial_tf_grid_generator_backward(
 /// Calls
 /// [`cudnnSpatialTfSamplerBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnSpatialTfSamplerBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1376,6 +1447,9 @@ pub unsafe fn spatial_tf_sampler_backward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnSpatialTfSamplerBackward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnSpatialTfSamplerBackward));
+    }
     Ok(())
 }
 
@@ -1384,6 +1458,8 @@ pub unsafe fn spatial_tf_sampler_backward(
 /// Calls
 /// [`cudnnDropoutBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnDropoutBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1427,6 +1503,9 @@ pub unsafe fn dropout_backward(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnDropoutBackward));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnDropoutBackward));
     }
     Ok(())
 }

@@ -307,6 +307,8 @@ pub unsafe fn destroy_ctc_loss_descriptor(
 /// [`cudnnCTCLoss`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnCTCLoss),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -367,6 +369,9 @@ pub unsafe fn ctc_loss(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnCTCLoss));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnCTCLoss));
+    }
     Ok(())
 }
 
@@ -375,6 +380,8 @@ pub unsafe fn ctc_loss(
 /// Calls
 /// [`cudnnCTCLoss_v8`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnCTCLoss_v8),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -438,6 +445,9 @@ pub unsafe fn ctc_loss_v8(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnCTCLoss_v8));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnCTCLoss_v8));
+    }
     Ok(())
 }
 
@@ -446,6 +456,8 @@ pub unsafe fn ctc_loss_v8(
 /// Calls
 /// [`cudnnGetCTCLossWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetCTCLossWorkspaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -491,6 +503,9 @@ pub unsafe fn get_ctc_loss_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetCTCLossWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetCTCLossWorkspaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -499,6 +514,8 @@ pub unsafe fn get_ctc_loss_workspace_size(
 /// Calls
 /// [`cudnnGetCTCLossWorkspaceSize_v8`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetCTCLossWorkspaceSize_v8),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -533,6 +550,9 @@ pub unsafe fn get_ctc_loss_workspace_size_v8(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetCTCLossWorkspaceSize_v8));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetCTCLossWorkspaceSize_v8));
     }
     Ok(size_in_bytes)
 }

@@ -116,6 +116,8 @@ pub unsafe fn destroy_lrn_descriptor(lrn_desc: sys::cudnnLRNDescriptor_t) -> Res
 /// [`cudnnLRNCrossChannelForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnLRNCrossChannelForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -164,6 +166,9 @@ pub unsafe fn lrn_cross_channel_forward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnLRNCrossChannelForward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnLRNCrossChannelForward));
+    }
     Ok(())
 }
 
@@ -172,6 +177,8 @@ pub unsafe fn lrn_cross_channel_forward(
 /// Calls
 /// [`cudnnDivisiveNormalizationForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnDivisiveNormalizationForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -233,6 +240,9 @@ pub unsafe fn divisive_normalization_forward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnDivisiveNormalizationForward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnDivisiveNormalizationForward));
+    }
     Ok(())
 }
 
@@ -268,6 +278,8 @@ pub unsafe fn derive_bn_tensor_descriptor(
 /// Calls
 /// [`cudnnBatchNormalizationForwardInference`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnBatchNormalizationForwardInference),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -335,6 +347,9 @@ pub unsafe fn batch_normalization_forward_inference(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnBatchNormalizationForwardInference));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnBatchNormalizationForwardInference));
+    }
     Ok(())
 }
 
@@ -381,6 +396,8 @@ pub unsafe fn derive_norm_tensor_descriptor(
 /// Calls
 /// [`cudnnNormalizationForwardInference`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnNormalizationForwardInference),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -467,6 +484,9 @@ pub unsafe fn normalization_forward_inference(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnNormalizationForwardInference));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnNormalizationForwardInference));
+    }
     Ok(())
 }
 
@@ -475,6 +495,8 @@ pub unsafe fn normalization_forward_inference(
 /// Calls
 /// [`cudnnLRNCrossChannelBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnLRNCrossChannelBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -538,6 +560,9 @@ pub unsafe fn lrn_cross_channel_backward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnLRNCrossChannelBackward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnLRNCrossChannelBackward));
+    }
     Ok(())
 }
 
@@ -546,6 +571,8 @@ pub unsafe fn lrn_cross_channel_backward(
 /// Calls
 /// [`cudnnDivisiveNormalizationBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnDivisiveNormalizationBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -615,6 +642,9 @@ pub unsafe fn divisive_normalization_backward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnDivisiveNormalizationBackward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnDivisiveNormalizationBackward));
+    }
     Ok(())
 }
 
@@ -623,6 +653,8 @@ pub unsafe fn divisive_normalization_backward(
 /// Calls
 /// [`cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -666,6 +698,9 @@ pub unsafe fn get_batch_normalization_forward_training_ex_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -674,6 +709,8 @@ pub unsafe fn get_batch_normalization_forward_training_ex_workspace_size(
 /// Calls
 /// [`cudnnGetBatchNormalizationBackwardExWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetBatchNormalizationBackwardExWorkspaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -723,6 +760,9 @@ pub unsafe fn get_batch_normalization_backward_ex_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetBatchNormalizationBackwardExWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetBatchNormalizationBackwardExWorkspaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -731,6 +771,8 @@ pub unsafe fn get_batch_normalization_backward_ex_workspace_size(
 /// Calls
 /// [`cudnnGetBatchNormalizationTrainingExReserveSpaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetBatchNormalizationTrainingExReserveSpaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -765,6 +807,9 @@ pub unsafe fn get_batch_normalization_training_ex_reserve_space_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetBatchNormalizationTrainingExReserveSpaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetBatchNormalizationTrainingExReserveSpaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -773,6 +818,8 @@ pub unsafe fn get_batch_normalization_training_ex_reserve_space_size(
 /// Calls
 /// [`cudnnBatchNormalizationForwardTraining`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnBatchNormalizationForwardTraining),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -850,6 +897,9 @@ pub unsafe fn batch_normalization_forward_training(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnBatchNormalizationForwardTraining));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnBatchNormalizationForwardTraining));
+    }
     Ok(())
 }
 
@@ -858,6 +908,8 @@ pub unsafe fn batch_normalization_forward_training(
 /// Calls
 /// [`cudnnBatchNormalizationForwardTrainingEx`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnBatchNormalizationForwardTrainingEx),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -959,6 +1011,9 @@ pub unsafe fn batch_normalization_forward_training_ex(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnBatchNormalizationForwardTrainingEx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnBatchNormalizationForwardTrainingEx));
+    }
     Ok(())
 }
 
@@ -967,6 +1022,8 @@ pub unsafe fn batch_normalization_forward_training_ex(
 /// Calls
 /// [`cudnnBatchNormalizationBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnBatchNormalizationBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1053,6 +1110,9 @@ pub unsafe fn batch_normalization_backward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnBatchNormalizationBackward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnBatchNormalizationBackward));
+    }
     Ok(())
 }
 
@@ -1061,6 +1121,8 @@ pub unsafe fn batch_normalization_backward(
 /// Calls
 /// [`cudnnBatchNormalizationBackwardEx`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnBatchNormalizationBackwardEx),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1182,6 +1244,9 @@ pub unsafe fn batch_normalization_backward_ex(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnBatchNormalizationBackwardEx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnBatchNormalizationBackwardEx));
+    }
     Ok(())
 }
 
@@ -1190,6 +1255,8 @@ pub unsafe fn batch_normalization_backward_ex(
 /// Calls
 /// [`cudnnGetNormalizationForwardTrainingWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetNormalizationForwardTrainingWorkspaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1240,6 +1307,9 @@ pub unsafe fn get_normalization_forward_training_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetNormalizationForwardTrainingWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetNormalizationForwardTrainingWorkspaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -1248,6 +1318,8 @@ pub unsafe fn get_normalization_forward_training_workspace_size(
 /// Calls
 /// [`cudnnGetNormalizationBackwardWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetNormalizationBackwardWorkspaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1305,6 +1377,9 @@ pub unsafe fn get_normalization_backward_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetNormalizationBackwardWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetNormalizationBackwardWorkspaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -1313,6 +1388,8 @@ pub unsafe fn get_normalization_backward_workspace_size(
 /// Calls
 /// [`cudnnGetNormalizationTrainingReserveSpaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetNormalizationTrainingReserveSpaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1351,6 +1428,9 @@ pub unsafe fn get_normalization_training_reserve_space_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetNormalizationTrainingReserveSpaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetNormalizationTrainingReserveSpaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -1359,6 +1439,8 @@ pub unsafe fn get_normalization_training_reserve_space_size(
 /// Calls
 /// [`cudnnNormalizationForwardTraining`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnNormalizationForwardTraining),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1467,6 +1549,9 @@ pub unsafe fn normalization_forward_training(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnNormalizationForwardTraining));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnNormalizationForwardTraining));
+    }
     Ok(())
 }
 
@@ -1475,6 +1560,8 @@ pub unsafe fn normalization_forward_training(
 /// Calls
 /// [`cudnnNormalizationBackward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnNormalizationBackward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1603,6 +1690,9 @@ pub unsafe fn normalization_backward(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnNormalizationBackward));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnNormalizationBackward));
     }
     Ok(())
 }

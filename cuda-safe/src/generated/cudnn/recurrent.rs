@@ -288,6 +288,8 @@ pub unsafe fn rnn_get_clip_v9(
 /// [`cudnnBuildRNNDynamic`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnBuildRNNDynamic),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
 /// [`Kind::Capturing`](crate::Kind::Capturing).
@@ -311,6 +313,9 @@ pub unsafe fn build_rnn_dynamic(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnBuildRNNDynamic));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnBuildRNNDynamic));
+    }
     Ok(())
 }
 
@@ -320,7 +325,8 @@ pub unsafe fn build_rnn_dynamic(
 /// [`cudnnGetRNNTempSpaceSizes`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetRNNTempSpaceSizes),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
-/// Returns (`work_space_size`, `reserve_space_size`).
+/// Returns (`work_space_size`, `reserve_space_size`). Success on a dead device becomes a sticky
+/// `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -354,6 +360,9 @@ pub unsafe fn get_rnn_temp_space_sizes(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetRNNTempSpaceSizes));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetRNNTempSpaceSizes));
+    }
     Ok((work_space_size, reserve_space_size))
 }
 
@@ -362,6 +371,8 @@ pub unsafe fn get_rnn_temp_space_sizes(
 /// Calls
 /// [`cudnnGetRNNWeightSpaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetRNNWeightSpaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -383,6 +394,9 @@ pub unsafe fn get_rnn_weight_space_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetRNNWeightSpaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetRNNWeightSpaceSize));
+    }
     Ok(weight_space_size)
 }
 
@@ -392,7 +406,8 @@ pub unsafe fn get_rnn_weight_space_size(
 /// [`cudnnGetRNNWeightParams`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetRNNWeightParams),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
-/// Returns (`m_addr`, `b_addr`).
+/// Returns (`m_addr`, `b_addr`). Success on a dead device becomes a sticky
+/// `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -434,6 +449,9 @@ pub unsafe fn get_rnn_weight_params(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetRNNWeightParams));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetRNNWeightParams));
     }
     Ok((m_addr, b_addr))
 }
@@ -572,6 +590,8 @@ pub unsafe fn get_rnn_data_descriptor(
 /// [`cudnnRNNForward`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnRNNForward),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -656,6 +676,9 @@ pub unsafe fn rnn_forward(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnRNNForward));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnRNNForward));
+    }
     Ok(())
 }
 
@@ -664,6 +687,8 @@ pub unsafe fn rnn_forward(
 /// Calls
 /// [`cudnnRNNBackwardData_v8`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnRNNBackwardData_v8),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -759,6 +784,9 @@ pub unsafe fn rnn_backward_data_v8(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnRNNBackwardData_v8));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnRNNBackwardData_v8));
+    }
     Ok(())
 }
 
@@ -767,6 +795,8 @@ pub unsafe fn rnn_backward_data_v8(
 /// Calls
 /// [`cudnnRNNBackwardWeights_v8`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnRNNBackwardWeights_v8),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -836,6 +866,9 @@ pub unsafe fn rnn_backward_weights_v8(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnRNNBackwardWeights_v8));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnRNNBackwardWeights_v8));
     }
     Ok(())
 }

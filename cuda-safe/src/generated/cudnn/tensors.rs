@@ -473,6 +473,8 @@ pub unsafe fn destroy_tensor_transform_descriptor(
 /// [`cudnnTransformTensor`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnTransformTensor),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -515,6 +517,9 @@ pub unsafe fn transform_tensor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnTransformTensor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnTransformTensor));
+    }
     Ok(())
 }
 
@@ -523,6 +528,8 @@ pub unsafe fn transform_tensor(
 /// Calls
 /// [`cudnnTransformTensorEx`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnTransformTensorEx),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -570,6 +577,9 @@ pub unsafe fn transform_tensor_ex(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnTransformTensorEx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnTransformTensorEx));
+    }
     Ok(())
 }
 
@@ -578,6 +588,8 @@ pub unsafe fn transform_tensor_ex(
 /// Calls
 /// [`cudnnAddTensor`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnAddTensor),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -612,6 +624,9 @@ pub unsafe fn add_tensor(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnAddTensor));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnAddTensor));
     }
     Ok(())
 }
@@ -731,6 +746,8 @@ pub unsafe fn destroy_op_tensor_descriptor(
 /// [`cudnnOpTensor`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnOpTensor),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -787,6 +804,9 @@ pub unsafe fn op_tensor(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnOpTensor));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnOpTensor));
     }
     Ok(())
 }
@@ -915,6 +935,8 @@ pub unsafe fn destroy_reduce_tensor_descriptor(
 /// [`cudnnGetReductionIndicesSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetReductionIndicesSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -947,6 +969,9 @@ pub unsafe fn get_reduction_indices_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetReductionIndicesSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetReductionIndicesSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -955,6 +980,8 @@ pub unsafe fn get_reduction_indices_size(
 /// Calls
 /// [`cudnnGetReductionWorkspaceSize`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnGetReductionWorkspaceSize),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -988,6 +1015,9 @@ pub unsafe fn get_reduction_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnGetReductionWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnGetReductionWorkspaceSize));
+    }
     Ok(size_in_bytes)
 }
 
@@ -996,6 +1026,8 @@ pub unsafe fn get_reduction_workspace_size(
 /// Calls
 /// [`cudnnReduceTensor`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnReduceTensor),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1055,6 +1087,9 @@ pub unsafe fn reduce_tensor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnReduceTensor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnReduceTensor));
+    }
     Ok(())
 }
 
@@ -1063,6 +1098,8 @@ pub unsafe fn reduce_tensor(
 /// Calls
 /// [`cudnnSetTensor`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnSetTensor),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1087,6 +1124,9 @@ pub unsafe fn set_tensor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnSetTensor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnSetTensor));
+    }
     Ok(())
 }
 
@@ -1095,6 +1135,8 @@ pub unsafe fn set_tensor(
 /// Calls
 /// [`cudnnScaleTensor`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnScaleTensor),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -1119,6 +1161,9 @@ pub unsafe fn scale_tensor(
     let status = unsafe { sys::cudnnScaleTensor(handle, y_desc, y.as_raw() as _, alpha) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnScaleTensor));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnScaleTensor));
     }
     Ok(())
 }
@@ -1315,6 +1360,8 @@ pub unsafe fn get_filter_size_in_bytes(filter_desc: sys::cudnnFilterDescriptor_t
 /// [`cudnnTransformFilter`](https://docs.nvidia.com/deeplearning/cudnn/backend/latest/api/overview.html#:~:text=cudnnStatus_t-,cudnnTransformFilter),
 /// since cuDNN 9.12 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUDNN_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -1360,6 +1407,9 @@ pub unsafe fn transform_filter(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cudnnTransformFilter));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUDNN_STATUS_EXECUTION_FAILED.0, &symbols::cudnnTransformFilter));
     }
     Ok(())
 }

@@ -11,6 +11,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Calls
 /// [`cusolverMgCreate`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 #[doc(alias("cusolverMgCreate"))]
 #[deprecated = "NVIDIA has deprecated this function"]
 #[inline]
@@ -20,6 +22,9 @@ pub fn create() -> Result<sys::cusolverMgHandle_t> {
     let status = unsafe { sys::cusolverMgCreate(&raw mut handle) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgCreate));
     }
     Ok(handle)
 }
@@ -52,6 +57,8 @@ pub unsafe fn destroy(handle: sys::cusolverMgHandle_t) -> Result<()> {
 /// [`cusolverMgDeviceSelect`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgDeviceSelect),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
+///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
 ///
@@ -71,6 +78,9 @@ pub unsafe fn device_select(handle: sys::cusolverMgHandle_t, device_id: &[c_int]
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgDeviceSelect));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgDeviceSelect));
     }
     Ok(())
 }

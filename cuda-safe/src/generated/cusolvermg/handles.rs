@@ -51,6 +51,8 @@ impl Handle {
     /// Calls
     /// [`cusolverMgCreate`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgCreate),
     /// since CUDA 13.0 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
     #[deprecated = "NVIDIA has deprecated this function"]
     pub fn new() -> Result<Self> {
         let raw = super::create()?;

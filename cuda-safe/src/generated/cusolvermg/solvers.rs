@@ -12,6 +12,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// [`cusolverMgSyevd_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgSyevd_bufferSize),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -59,6 +61,9 @@ pub unsafe fn syevd_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgSyevd_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgSyevd_bufferSize));
+    }
     Ok(lwork)
 }
 
@@ -68,6 +73,8 @@ pub unsafe fn syevd_buffer_size(
 /// Calls
 /// [`cusolverMgSyevd`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgSyevd),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -127,6 +134,9 @@ pub unsafe fn syevd(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgSyevd));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgSyevd));
+    }
     Ok(info)
 }
 
@@ -135,6 +145,8 @@ pub unsafe fn syevd(
 /// Calls
 /// [`cusolverMgGetrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgGetrf_bufferSize),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -181,6 +193,9 @@ pub unsafe fn getrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgGetrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgGetrf_bufferSize));
+    }
     Ok(lwork)
 }
 
@@ -189,6 +204,8 @@ pub unsafe fn getrf_buffer_size(
 /// Calls
 /// [`cusolverMgGetrf`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgGetrf),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -246,6 +263,9 @@ pub unsafe fn getrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgGetrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgGetrf));
+    }
     Ok(info)
 }
 
@@ -254,6 +274,8 @@ pub unsafe fn getrf(
 /// Calls
 /// [`cusolverMgGetrs_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgGetrs_bufferSize),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -315,6 +337,9 @@ pub unsafe fn getrs_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgGetrs_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgGetrs_bufferSize));
+    }
     Ok(lwork)
 }
 
@@ -323,6 +348,8 @@ pub unsafe fn getrs_buffer_size(
 /// Calls
 /// [`cusolverMgGetrs`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgGetrs),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -395,6 +422,9 @@ pub unsafe fn getrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgGetrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgGetrs));
+    }
     Ok(info)
 }
 
@@ -403,6 +433,8 @@ pub unsafe fn getrs(
 /// Calls
 /// [`cusolverMgPotrf_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgPotrf_bufferSize),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -444,6 +476,9 @@ pub unsafe fn potrf_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgPotrf_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgPotrf_bufferSize));
+    }
     Ok(lwork)
 }
 
@@ -452,6 +487,8 @@ pub unsafe fn potrf_buffer_size(
 /// Calls
 /// [`cusolverMgPotrf`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgPotrf),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -504,6 +541,9 @@ pub unsafe fn potrf(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgPotrf));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgPotrf));
+    }
     Ok(h_info)
 }
 
@@ -512,6 +552,8 @@ pub unsafe fn potrf(
 /// Calls
 /// [`cusolverMgPotrs_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgPotrs_bufferSize),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -568,6 +610,9 @@ pub unsafe fn potrs_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgPotrs_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgPotrs_bufferSize));
+    }
     Ok(lwork)
 }
 
@@ -576,6 +621,8 @@ pub unsafe fn potrs_buffer_size(
 /// Calls
 /// [`cusolverMgPotrs`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgPotrs),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -643,6 +690,9 @@ pub unsafe fn potrs(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgPotrs));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgPotrs));
+    }
     Ok(h_info)
 }
 
@@ -651,6 +701,8 @@ pub unsafe fn potrs(
 /// Calls
 /// [`cusolverMgPotri_bufferSize`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgPotri_bufferSize),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -692,6 +744,9 @@ pub unsafe fn potri_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgPotri_bufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgPotri_bufferSize));
+    }
     Ok(lwork)
 }
 
@@ -700,6 +755,8 @@ pub unsafe fn potri_buffer_size(
 /// Calls
 /// [`cusolverMgPotri`](https://docs.nvidia.com/cuda/cusolver/index.html#:~:text=cusolverStatus_t-,cusolverMgPotri),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSOLVER_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -751,6 +808,9 @@ pub unsafe fn potri(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusolverMgPotri));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSOLVER_STATUS_EXECUTION_FAILED.0, &symbols::cusolverMgPotri));
     }
     Ok(h_info)
 }

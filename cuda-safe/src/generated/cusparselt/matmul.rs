@@ -40,6 +40,8 @@ pub unsafe fn matmul_get_workspace(
 /// [`cusparseLtMatmul`](https://docs.nvidia.com/cuda/cusparselt/functions.html#:~:text=cusparseStatus_t-,cusparseLtMatmul),
 /// since cuSPARSELt 0.8 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must point to an initialised context that has not moved, and whose device is current.
@@ -96,6 +98,9 @@ pub unsafe fn matmul(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseLtMatmul));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseLtMatmul));
+    }
     Ok(())
 }
 
@@ -105,6 +110,8 @@ pub unsafe fn matmul(
 /// Calls
 /// [`cusparseLtMatmulSearch`](https://docs.nvidia.com/cuda/cusparselt/functions.html#:~:text=cusparseStatus_t-,cusparseLtMatmulSearch),
 /// since cuSPARSELt 0.8 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// It can wait for the whole device, which must not meet a capture. So it first waits for a
 /// `Graph::capture` on another thread to end, and inside one it is refused with
@@ -168,6 +175,9 @@ pub unsafe fn matmul_search(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseLtMatmulSearch));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseLtMatmulSearch));
+    }
     Ok(())
 }
 
@@ -177,6 +187,8 @@ pub unsafe fn matmul_search(
 /// Calls
 /// [`cusparseLtSpMMAPrune`](https://docs.nvidia.com/cuda/cusparselt/functions.html#:~:text=cusparseStatus_t-,cusparseLtSpMMAPrune),
 /// since cuSPARSELt 0.8 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -213,6 +225,9 @@ pub unsafe fn spmma_prune(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseLtSpMMAPrune));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseLtSpMMAPrune));
+    }
     Ok(())
 }
 
@@ -221,6 +236,8 @@ pub unsafe fn spmma_prune(
 /// Calls
 /// [`cusparseLtSpMMAPruneCheck`](https://docs.nvidia.com/cuda/cusparselt/functions.html#:~:text=cusparseStatus_t-,cusparseLtSpMMAPruneCheck),
 /// since cuSPARSELt 0.8 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -255,6 +272,9 @@ pub unsafe fn spmma_prune_check(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseLtSpMMAPruneCheck));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseLtSpMMAPruneCheck));
+    }
     Ok(())
 }
 
@@ -264,6 +284,8 @@ pub unsafe fn spmma_prune_check(
 /// Calls
 /// [`cusparseLtSpMMAPrune2`](https://docs.nvidia.com/cuda/cusparselt/functions.html#:~:text=cusparseStatus_t-,cusparseLtSpMMAPrune2),
 /// since cuSPARSELt 0.8 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -304,6 +326,9 @@ pub unsafe fn spmma_prune2(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseLtSpMMAPrune2));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseLtSpMMAPrune2));
+    }
     Ok(())
 }
 
@@ -312,6 +337,8 @@ pub unsafe fn spmma_prune2(
 /// Calls
 /// [`cusparseLtSpMMAPruneCheck2`](https://docs.nvidia.com/cuda/cusparselt/functions.html#:~:text=cusparseStatus_t-,cusparseLtSpMMAPruneCheck2),
 /// since cuSPARSELt 0.8 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -349,6 +376,9 @@ pub unsafe fn spmma_prune_check2(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseLtSpMMAPruneCheck2));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseLtSpMMAPruneCheck2));
     }
     Ok(())
 }
@@ -395,6 +425,8 @@ pub unsafe fn spmma_compressed_size(
 /// [`cusparseLtSpMMACompress`](https://docs.nvidia.com/cuda/cusparselt/functions.html#:~:text=cusparseStatus_t-,cusparseLtSpMMACompress),
 /// since cuSPARSELt 0.8 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must point to an initialised context that has not moved, and whose device is current.
@@ -431,6 +463,9 @@ pub unsafe fn spmma_compress(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseLtSpMMACompress));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseLtSpMMACompress));
     }
     Ok(())
 }
@@ -477,6 +512,8 @@ pub unsafe fn spmma_compressed_size2(
 /// [`cusparseLtSpMMACompress2`](https://docs.nvidia.com/cuda/cusparselt/functions.html#:~:text=cusparseStatus_t-,cusparseLtSpMMACompress2),
 /// since cuSPARSELt 0.8 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUSPARSE_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must point to an initialised context that has not moved, and whose device is current.
@@ -517,6 +554,9 @@ pub unsafe fn spmma_compress2(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cusparseLtSpMMACompress2));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUSPARSE_STATUS_EXECUTION_FAILED.0, &symbols::cusparseLtSpMMACompress2));
     }
     Ok(())
 }

@@ -11,6 +11,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// Calls
 /// [`cutensorCreate`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreate),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 #[doc(alias("cutensorCreate"))]
 #[inline]
 pub fn create() -> Result<sys::cutensorHandle_t> {
@@ -19,6 +21,9 @@ pub fn create() -> Result<sys::cutensorHandle_t> {
     let status = unsafe { sys::cutensorCreate(&raw mut handle) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreate));
     }
     Ok(handle)
 }
@@ -51,6 +56,8 @@ pub unsafe fn destroy(handle: sys::cutensorHandle_t) -> Result<()> {
 /// [`cutensorHandleResizePlanCache`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorHandleResizePlanCache),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -68,6 +75,9 @@ pub unsafe fn handle_resize_plan_cache(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorHandleResizePlanCache));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorHandleResizePlanCache));
+    }
     Ok(())
 }
 
@@ -76,6 +86,8 @@ pub unsafe fn handle_resize_plan_cache(
 /// Calls
 /// [`cutensorHandleWritePlanCacheToFile`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorHandleWritePlanCacheToFile),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -93,6 +105,9 @@ pub unsafe fn handle_write_plan_cache_to_file(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorHandleWritePlanCacheToFile));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorHandleWritePlanCacheToFile));
+    }
     Ok(())
 }
 
@@ -102,6 +117,8 @@ pub unsafe fn handle_write_plan_cache_to_file(
 /// Calls
 /// [`cutensorHandleReadPlanCacheFromFile`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorHandleReadPlanCacheFromFile),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -123,6 +140,9 @@ pub unsafe fn handle_read_plan_cache_from_file(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorHandleReadPlanCacheFromFile));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorHandleReadPlanCacheFromFile));
+    }
     Ok(())
 }
 
@@ -131,6 +151,8 @@ pub unsafe fn handle_read_plan_cache_from_file(
 /// Calls
 /// [`cutensorWriteKernelCacheToFile`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorWriteKernelCacheToFile),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -148,6 +170,9 @@ pub unsafe fn write_kernel_cache_to_file(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorWriteKernelCacheToFile));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorWriteKernelCacheToFile));
+    }
     Ok(())
 }
 
@@ -156,6 +181,8 @@ pub unsafe fn write_kernel_cache_to_file(
 /// Calls
 /// [`cutensorReadKernelCacheFromFile`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorReadKernelCacheFromFile),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -177,6 +204,9 @@ pub unsafe fn read_kernel_cache_from_file(
     let status = unsafe { sys::cutensorReadKernelCacheFromFile(handle, filename.as_ptr()) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorReadKernelCacheFromFile));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorReadKernelCacheFromFile));
     }
     Ok(())
 }

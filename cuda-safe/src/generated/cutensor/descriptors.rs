@@ -152,7 +152,8 @@ pub fn compute_desc_4x16f() -> Result<sys::cutensorComputeDescriptor_t> {
 /// [`cutensorCreateTensorDescriptor`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateTensorDescriptor),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
 ///
-/// `extent`, `stride` must be equally long.
+/// `extent`, `stride` must be equally long. Success on a dead device becomes a sticky
+/// `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -188,6 +189,9 @@ pub unsafe fn create_tensor_descriptor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreateTensorDescriptor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreateTensorDescriptor));
+    }
     Ok(desc)
 }
 
@@ -217,6 +221,8 @@ pub unsafe fn destroy_tensor_descriptor(desc: sys::cutensorTensorDescriptor_t) -
 /// Calls
 /// [`cutensorCreateElementwiseTrinary`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateElementwiseTrinary),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -277,6 +283,9 @@ pub unsafe fn create_elementwise_trinary(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreateElementwiseTrinary));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreateElementwiseTrinary));
+    }
     Ok(desc)
 }
 
@@ -285,6 +294,8 @@ pub unsafe fn create_elementwise_trinary(
 /// Calls
 /// [`cutensorCreateElementwiseBinary`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateElementwiseBinary),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -335,6 +346,9 @@ pub unsafe fn create_elementwise_binary(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreateElementwiseBinary));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreateElementwiseBinary));
+    }
     Ok(desc)
 }
 
@@ -343,6 +357,8 @@ pub unsafe fn create_elementwise_binary(
 /// Calls
 /// [`cutensorCreatePermutation`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreatePermutation),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -383,6 +399,9 @@ pub unsafe fn create_permutation(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreatePermutation));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreatePermutation));
+    }
     Ok(desc)
 }
 
@@ -391,6 +410,8 @@ pub unsafe fn create_permutation(
 /// Calls
 /// [`cutensorCreateContraction`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateContraction),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -447,6 +468,9 @@ pub unsafe fn create_contraction(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreateContraction));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreateContraction));
+    }
     Ok(desc)
 }
 
@@ -477,6 +501,8 @@ pub unsafe fn destroy_operation_descriptor(desc: sys::cutensorOperationDescripto
 /// [`cutensorOperationDescriptorSetAttribute`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorOperationDescriptorSetAttribute),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -506,6 +532,9 @@ pub unsafe fn operation_descriptor_set_attribute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorOperationDescriptorSetAttribute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorOperationDescriptorSetAttribute));
+    }
     Ok(())
 }
 
@@ -514,6 +543,8 @@ pub unsafe fn operation_descriptor_set_attribute(
 /// Calls
 /// [`cutensorOperationDescriptorGetAttribute`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorOperationDescriptorGetAttribute),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -544,6 +575,9 @@ pub unsafe fn operation_descriptor_get_attribute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorOperationDescriptorGetAttribute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorOperationDescriptorGetAttribute));
+    }
     Ok(())
 }
 
@@ -552,6 +586,8 @@ pub unsafe fn operation_descriptor_get_attribute(
 /// Calls
 /// [`cutensorCreateReduction`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateReduction),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -602,6 +638,9 @@ pub unsafe fn create_reduction(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreateReduction));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreateReduction));
+    }
     Ok(desc)
 }
 
@@ -610,6 +649,8 @@ pub unsafe fn create_reduction(
 /// Calls
 /// [`cutensorCreateContractionTrinary`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateContractionTrinary),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -674,6 +715,9 @@ pub unsafe fn create_contraction_trinary(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreateContractionTrinary));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreateContractionTrinary));
+    }
     Ok(desc)
 }
 
@@ -682,6 +726,8 @@ pub unsafe fn create_contraction_trinary(
 /// Calls
 /// [`cutensorCreateBlockSparseTensorDescriptor`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateBlockSparseTensorDescriptor),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -725,6 +771,9 @@ pub unsafe fn create_block_sparse_tensor_descriptor(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreateBlockSparseTensorDescriptor));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreateBlockSparseTensorDescriptor));
+    }
     Ok(desc)
 }
 
@@ -756,6 +805,8 @@ pub unsafe fn destroy_block_sparse_tensor_descriptor(
 /// Calls
 /// [`cutensorCreateBlockSparseContraction`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateBlockSparseContraction),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -811,6 +862,9 @@ pub unsafe fn create_block_sparse_contraction(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreateBlockSparseContraction));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreateBlockSparseContraction));
     }
     Ok(desc)
 }

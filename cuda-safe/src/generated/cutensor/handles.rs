@@ -18,6 +18,8 @@ impl BlockSparseTensorDescriptor {
     /// [`cutensorCreateBlockSparseTensorDescriptor`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateBlockSparseTensorDescriptor),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
     ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+    ///
     /// # Safety
     ///
     /// - `handle` must be a live handle.
@@ -68,6 +70,8 @@ impl Handle {
     /// Calls
     /// [`cutensorCreate`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreate),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
     pub fn new() -> Result<Self> {
         let raw = super::create()?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -86,6 +90,8 @@ impl OperationDescriptor {
     /// Calls
     /// [`cutensorCreateContraction`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateContraction),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
     ///
     /// # Safety
     ///
@@ -142,6 +148,8 @@ impl OperationDescriptor {
     /// Calls
     /// [`cutensorCreateContractionTrinary`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateContractionTrinary),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
     ///
     /// # Safety
     ///
@@ -207,6 +215,8 @@ impl OperationDescriptor {
     /// [`cutensorCreateBlockSparseContraction`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateBlockSparseContraction),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
     ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+    ///
     /// # Safety
     ///
     /// - `handle` must be a live handle.
@@ -263,6 +273,8 @@ impl OperationDescriptor {
     /// [`cutensorCreateReduction`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateReduction),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
     ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+    ///
     /// # Safety
     ///
     /// - `handle` must be a live handle.
@@ -313,6 +325,8 @@ impl OperationDescriptor {
     /// [`cutensorCreatePermutation`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreatePermutation),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
     ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+    ///
     /// # Safety
     ///
     /// - `handle` must be a live handle.
@@ -352,6 +366,8 @@ impl OperationDescriptor {
     /// Calls
     /// [`cutensorCreateElementwiseBinary`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateElementwiseBinary),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
     ///
     /// # Safety
     ///
@@ -402,6 +418,8 @@ impl OperationDescriptor {
     /// Calls
     /// [`cutensorCreateElementwiseTrinary`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateElementwiseTrinary),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
     ///
     /// # Safety
     ///
@@ -470,6 +488,8 @@ impl Plan {
     /// [`cutensorCreatePlan`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreatePlan),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
     ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+    ///
     /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
     /// `Graph::capture` on another thread to end. Inside one it goes ahead.
     ///
@@ -506,6 +526,8 @@ impl PlanPreference {
     /// [`cutensorCreatePlanPreference`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreatePlanPreference),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
     ///
+    /// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+    ///
     /// # Safety
     ///
     /// - `handle` must be a live handle.
@@ -535,7 +557,8 @@ impl TensorDescriptor {
     /// [`cutensorCreateTensorDescriptor`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreateTensorDescriptor),
     /// since cuTENSOR 2.3 or earlier. It never drains the latch.
     ///
-    /// `extent`, `stride` must be equally long.
+    /// `extent`, `stride` must be equally long. Success on a dead device becomes a sticky
+    /// `CUTENSOR_STATUS_EXECUTION_FAILED`.
     ///
     /// # Safety
     ///

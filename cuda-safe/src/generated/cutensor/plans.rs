@@ -12,6 +12,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// [`cutensorElementwiseTrinaryExecute`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorElementwiseTrinaryExecute),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -64,6 +66,9 @@ pub unsafe fn elementwise_trinary_execute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorElementwiseTrinaryExecute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorElementwiseTrinaryExecute));
+    }
     Ok(())
 }
 
@@ -72,6 +77,8 @@ pub unsafe fn elementwise_trinary_execute(
 /// Calls
 /// [`cutensorElementwiseBinaryExecute`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorElementwiseBinaryExecute),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -118,6 +125,9 @@ pub unsafe fn elementwise_binary_execute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorElementwiseBinaryExecute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorElementwiseBinaryExecute));
+    }
     Ok(())
 }
 
@@ -126,6 +136,8 @@ pub unsafe fn elementwise_binary_execute(
 /// Calls
 /// [`cutensorPermute`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorPermute),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -158,6 +170,9 @@ pub unsafe fn permute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorPermute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorPermute));
+    }
     Ok(())
 }
 
@@ -166,6 +181,8 @@ pub unsafe fn permute(
 /// Calls
 /// [`cutensorCreatePlanPreference`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreatePlanPreference),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -186,6 +203,9 @@ pub unsafe fn create_plan_preference(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreatePlanPreference));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreatePlanPreference));
     }
     Ok(pref)
 }
@@ -217,6 +237,8 @@ pub unsafe fn destroy_plan_preference(pref: sys::cutensorPlanPreference_t) -> Re
 /// [`cutensorPlanPreferenceGetAttribute`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorPlanPreferenceGetAttribute),
 /// since cuTENSOR 2.4. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -246,6 +268,9 @@ pub unsafe fn plan_preference_get_attribute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorPlanPreferenceGetAttribute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorPlanPreferenceGetAttribute));
+    }
     Ok(())
 }
 
@@ -254,6 +279,8 @@ pub unsafe fn plan_preference_get_attribute(
 /// Calls
 /// [`cutensorPlanPreferenceSetAttribute`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorPlanPreferenceSetAttribute),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -284,6 +311,9 @@ pub unsafe fn plan_preference_set_attribute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorPlanPreferenceSetAttribute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorPlanPreferenceSetAttribute));
+    }
     Ok(())
 }
 
@@ -292,6 +322,8 @@ pub unsafe fn plan_preference_set_attribute(
 /// Calls
 /// [`cutensorPlanGetAttribute`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorPlanGetAttribute),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -322,6 +354,9 @@ pub unsafe fn plan_get_attribute(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorPlanGetAttribute));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorPlanGetAttribute));
+    }
     Ok(())
 }
 
@@ -330,6 +365,8 @@ pub unsafe fn plan_get_attribute(
 /// Calls
 /// [`cutensorEstimateWorkspaceSize`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorEstimateWorkspaceSize),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -361,6 +398,9 @@ pub unsafe fn estimate_workspace_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorEstimateWorkspaceSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorEstimateWorkspaceSize));
+    }
     Ok(workspace_size_estimate)
 }
 
@@ -369,6 +409,8 @@ pub unsafe fn estimate_workspace_size(
 /// Calls
 /// [`cutensorCreatePlan`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorCreatePlan),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -397,6 +439,9 @@ pub unsafe fn create_plan(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorCreatePlan));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorCreatePlan));
     }
     Ok(plan)
 }
@@ -427,6 +472,8 @@ pub unsafe fn destroy_plan(plan: sys::cutensorPlan_t) -> Result<()> {
 /// Calls
 /// [`cutensorContract`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorContract),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -483,6 +530,9 @@ pub unsafe fn contract(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorContract));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorContract));
+    }
     Ok(())
 }
 
@@ -491,6 +541,8 @@ pub unsafe fn contract(
 /// Calls
 /// [`cutensorReduce`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorReduce),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -543,6 +595,9 @@ pub unsafe fn reduce(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorReduce));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorReduce));
+    }
     Ok(())
 }
 
@@ -551,6 +606,8 @@ pub unsafe fn reduce(
 /// Calls
 /// [`cutensorContractTrinary`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorContractTrinary),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -611,6 +668,9 @@ pub unsafe fn contract_trinary(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorContractTrinary));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorContractTrinary));
+    }
     Ok(())
 }
 
@@ -619,6 +679,8 @@ pub unsafe fn contract_trinary(
 /// Calls
 /// [`cutensorBlockSparseContract`](https://docs.nvidia.com/cuda/cutensor/latest/api/cutensor.html#:~:text=cutensorStatus_t-,cutensorBlockSparseContract),
 /// since cuTENSOR 2.3 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `CUTENSOR_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -674,6 +736,9 @@ pub unsafe fn block_sparse_contract(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::cutensorBlockSparseContract));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::CUTENSOR_STATUS_EXECUTION_FAILED.0, &symbols::cutensorBlockSparseContract));
     }
     Ok(())
 }

@@ -117,37 +117,6 @@ impl ExternalSemaphore {
     }
 }
 
-#[cfg(feature = "green_contexts")]
-library_handle! {
-    /// A share of a device's multiprocessors.
-    ///
-    /// Destroying it waits for the device, so a drop leaves that until the device is idle.
-    GreenContext(sys::CUgreenCtx), destroy green_ctx_destroy, reach Stalling
-}
-
-#[cfg(feature = "green_contexts")]
-impl GreenContext {
-    /// Makes a context that runs on part of a device and keeps its primary context alive.
-    ///
-    /// Calls
-    /// [`cuGreenCtxCreate`](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html#:~:text=CUresult-,cuGreenCtxCreate),
-    /// since CUDA 12.8 or earlier. It never drains the latch.
-    ///
-    /// # Safety
-    ///
-    /// - `desc` must be a live handle.
-    pub unsafe fn new(
-        desc: sys::CUdevResourceDesc,
-        dev: sys::CUdevice,
-        flags: sys::CUgreenCtxCreate_flags,
-    ) -> Result<Self> {
-        // SAFETY: it gets the same arguments, under the same terms.
-        let raw = unsafe { super::green_ctx_create(desc, dev, flags) }?;
-        // SAFETY: the handle was just created, and nothing else has it.
-        unsafe { Self::just_created(raw) }
-    }
-}
-
 #[cfg(feature = "ipc")]
 library_handle! {
     /// A mapping of another process's memory.

@@ -46,6 +46,8 @@ pub fn get_cudart_property(type_: sys::libraryPropertyType) -> Result<c_int> {
 /// [`nvjpegCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `dev_allocator` may hold only pointers and handles that are valid for all that CUDA does with
@@ -64,6 +66,9 @@ pub unsafe fn create(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegCreate));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegCreate));
+    }
     Ok(handle)
 }
 
@@ -72,6 +77,8 @@ pub unsafe fn create(
 /// Calls
 /// [`nvjpegCreateSimple`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegCreateSimple),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 #[doc(alias("nvjpegCreateSimple"))]
 #[inline]
 pub fn create_simple() -> Result<sys::nvjpegHandle_t> {
@@ -81,6 +88,9 @@ pub fn create_simple() -> Result<sys::nvjpegHandle_t> {
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegCreateSimple));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegCreateSimple));
+    }
     Ok(handle)
 }
 
@@ -89,6 +99,8 @@ pub fn create_simple() -> Result<sys::nvjpegHandle_t> {
 /// Calls
 /// [`nvjpegCreateEx`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegCreateEx),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -118,6 +130,9 @@ pub unsafe fn create_ex(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegCreateEx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegCreateEx));
+    }
     Ok(handle)
 }
 
@@ -126,6 +141,8 @@ pub unsafe fn create_ex(
 /// Calls
 /// [`nvjpegCreateExV2`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegCreateExV2),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -154,6 +171,9 @@ pub unsafe fn create_ex_v2(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegCreateExV2));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegCreateExV2));
     }
     Ok(handle)
 }
@@ -187,6 +207,8 @@ pub unsafe fn destroy(handle: sys::nvjpegHandle_t) -> Result<()> {
 /// [`nvjpegSetDeviceMemoryPadding`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegSetDeviceMemoryPadding),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -200,6 +222,9 @@ pub unsafe fn set_device_memory_padding(padding: usize, handle: sys::nvjpegHandl
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegSetDeviceMemoryPadding));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegSetDeviceMemoryPadding));
+    }
     Ok(())
 }
 
@@ -208,6 +233,8 @@ pub unsafe fn set_device_memory_padding(padding: usize, handle: sys::nvjpegHandl
 /// Calls
 /// [`nvjpegGetDeviceMemoryPadding`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegGetDeviceMemoryPadding),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -223,6 +250,9 @@ pub unsafe fn get_device_memory_padding(handle: sys::nvjpegHandle_t) -> Result<u
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegGetDeviceMemoryPadding));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegGetDeviceMemoryPadding));
+    }
     Ok(padding)
 }
 
@@ -231,6 +261,8 @@ pub unsafe fn get_device_memory_padding(handle: sys::nvjpegHandle_t) -> Result<u
 /// Calls
 /// [`nvjpegSetPinnedMemoryPadding`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegSetPinnedMemoryPadding),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -245,6 +277,9 @@ pub unsafe fn set_pinned_memory_padding(padding: usize, handle: sys::nvjpegHandl
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegSetPinnedMemoryPadding));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegSetPinnedMemoryPadding));
+    }
     Ok(())
 }
 
@@ -253,6 +288,8 @@ pub unsafe fn set_pinned_memory_padding(padding: usize, handle: sys::nvjpegHandl
 /// Calls
 /// [`nvjpegGetPinnedMemoryPadding`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegGetPinnedMemoryPadding),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -268,6 +305,9 @@ pub unsafe fn get_pinned_memory_padding(handle: sys::nvjpegHandle_t) -> Result<u
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegGetPinnedMemoryPadding));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegGetPinnedMemoryPadding));
+    }
     Ok(padding)
 }
 
@@ -277,7 +317,8 @@ pub unsafe fn get_pinned_memory_padding(handle: sys::nvjpegHandle_t) -> Result<u
 /// [`nvjpegGetHardwareDecoderInfo`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegGetHardwareDecoderInfo),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
-/// Returns (`num_engines`, `num_cores_per_engine`).
+/// Returns (`num_engines`, `num_cores_per_engine`). Success on a dead device becomes a sticky
+/// `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -300,6 +341,9 @@ pub unsafe fn get_hardware_decoder_info(handle: sys::nvjpegHandle_t) -> Result<(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegGetHardwareDecoderInfo));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegGetHardwareDecoderInfo));
+    }
     Ok((num_engines, num_cores_per_engine))
 }
 
@@ -308,6 +352,8 @@ pub unsafe fn get_hardware_decoder_info(handle: sys::nvjpegHandle_t) -> Result<(
 /// Calls
 /// [`nvjpegGetHardwareEncoderInfo`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegGetHardwareEncoderInfo),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -323,6 +369,9 @@ pub unsafe fn get_hardware_encoder_info(handle: sys::nvjpegHandle_t) -> Result<c
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegGetHardwareEncoderInfo));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegGetHardwareEncoderInfo));
+    }
     Ok(num_engines)
 }
 
@@ -331,6 +380,8 @@ pub unsafe fn get_hardware_encoder_info(handle: sys::nvjpegHandle_t) -> Result<c
 /// Calls
 /// [`nvjpegBufferPinnedCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegBufferPinnedCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -358,6 +409,9 @@ pub unsafe fn buffer_pinned_create(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegBufferPinnedCreate));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegBufferPinnedCreate));
+    }
     Ok(buffer)
 }
 
@@ -366,6 +420,8 @@ pub unsafe fn buffer_pinned_create(
 /// Calls
 /// [`nvjpegBufferPinnedCreateV2`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegBufferPinnedCreateV2),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -392,6 +448,9 @@ pub unsafe fn buffer_pinned_create_v2(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegBufferPinnedCreateV2));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegBufferPinnedCreateV2));
     }
     Ok(buffer)
 }
@@ -459,6 +518,8 @@ pub unsafe fn buffer_pinned_destroy(buffer: sys::nvjpegBufferPinned_t) -> Result
 /// [`nvjpegBufferDeviceCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegBufferDeviceCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -485,6 +546,9 @@ pub unsafe fn buffer_device_create(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegBufferDeviceCreate));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegBufferDeviceCreate));
+    }
     Ok(buffer)
 }
 
@@ -493,6 +557,8 @@ pub unsafe fn buffer_device_create(
 /// Calls
 /// [`nvjpegBufferDeviceCreateV2`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegBufferDeviceCreateV2),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -519,6 +585,9 @@ pub unsafe fn buffer_device_create_v2(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegBufferDeviceCreateV2));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegBufferDeviceCreateV2));
     }
     Ok(buffer)
 }

@@ -12,6 +12,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// [`nvjpegJpegStateCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegJpegStateCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -26,6 +28,9 @@ pub unsafe fn jpeg_state_create(handle: sys::nvjpegHandle_t) -> Result<sys::nvjp
     let status = unsafe { sys::nvjpegJpegStateCreate(handle, &raw mut jpeg_handle) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegJpegStateCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegJpegStateCreate));
     }
     Ok(jpeg_handle)
 }
@@ -60,6 +65,8 @@ pub unsafe fn jpeg_state_destroy(jpeg_handle: sys::nvjpegJpegState_t) -> Result<
 /// Calls
 /// [`nvjpegDecode`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecode),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -104,6 +111,9 @@ pub unsafe fn decode(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecode));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecode));
+    }
     Ok(())
 }
 
@@ -112,6 +122,8 @@ pub unsafe fn decode(
 /// Calls
 /// [`nvjpegDecodeBatchedInitialize`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeBatchedInitialize),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -146,6 +158,9 @@ pub unsafe fn decode_batched_initialize(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeBatchedInitialize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeBatchedInitialize));
+    }
     Ok(())
 }
 
@@ -154,6 +169,8 @@ pub unsafe fn decode_batched_initialize(
 /// Calls
 /// [`nvjpegDecodeBatched`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeBatched),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -191,6 +208,9 @@ pub unsafe fn decode_batched(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeBatched));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeBatched));
+    }
     Ok(())
 }
 
@@ -199,6 +219,8 @@ pub unsafe fn decode_batched(
 /// Calls
 /// [`nvjpegDecodeBatchedPreAllocate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeBatchedPreAllocate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -237,6 +259,9 @@ pub unsafe fn decode_batched_pre_allocate(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeBatchedPreAllocate));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeBatchedPreAllocate));
+    }
     Ok(())
 }
 
@@ -245,6 +270,8 @@ pub unsafe fn decode_batched_pre_allocate(
 /// Calls
 /// [`nvjpegDecodeBatchedParseJpegTables`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeBatchedParseJpegTables),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -268,6 +295,9 @@ pub unsafe fn decode_batched_parse_jpeg_tables(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeBatchedParseJpegTables));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeBatchedParseJpegTables));
+    }
     Ok(())
 }
 
@@ -276,6 +306,8 @@ pub unsafe fn decode_batched_parse_jpeg_tables(
 /// Calls
 /// [`nvjpegDecodeParamsCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeParamsCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -293,6 +325,9 @@ pub unsafe fn decode_params_create(
     let status = unsafe { sys::nvjpegDecodeParamsCreate(handle, &raw mut decode_params) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeParamsCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeParamsCreate));
     }
     Ok(decode_params)
 }
@@ -449,6 +484,8 @@ pub unsafe fn decode_params_set_exif_orientation(
 /// [`nvjpegDecoderCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecoderCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `nvjpeg_handle` must be a live handle.
@@ -468,6 +505,9 @@ pub unsafe fn decoder_create(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecoderCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecoderCreate));
     }
     Ok(decoder_handle)
 }
@@ -540,6 +580,8 @@ pub unsafe fn decoder_jpeg_supported(
 /// [`nvjpegDecodeBatchedSupported`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeBatchedSupported),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -561,6 +603,9 @@ pub unsafe fn decode_batched_supported(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeBatchedSupported));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeBatchedSupported));
+    }
     Ok(is_supported)
 }
 
@@ -569,6 +614,8 @@ pub unsafe fn decode_batched_supported(
 /// Calls
 /// [`nvjpegDecodeBatchedSupportedEx`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeBatchedSupportedEx),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -598,6 +645,9 @@ pub unsafe fn decode_batched_supported_ex(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeBatchedSupportedEx));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeBatchedSupportedEx));
+    }
     Ok(is_supported)
 }
 
@@ -606,6 +656,8 @@ pub unsafe fn decode_batched_supported_ex(
 /// Calls
 /// [`nvjpegDecoderStateCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecoderStateCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -629,6 +681,9 @@ pub unsafe fn decoder_state_create(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecoderStateCreate));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecoderStateCreate));
+    }
     Ok(decoder_state)
 }
 
@@ -637,6 +692,8 @@ pub unsafe fn decoder_state_create(
 /// Calls
 /// [`nvjpegDecodeJpeg`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeJpeg),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -685,6 +742,9 @@ pub unsafe fn decode_jpeg(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeJpeg));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeJpeg));
+    }
     Ok(())
 }
 
@@ -693,6 +753,8 @@ pub unsafe fn decode_jpeg(
 /// Calls
 /// [`nvjpegDecodeJpegHost`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeJpegHost),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -726,6 +788,9 @@ pub unsafe fn decode_jpeg_host(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeJpegHost));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeJpegHost));
+    }
     Ok(())
 }
 
@@ -734,6 +799,8 @@ pub unsafe fn decode_jpeg_host(
 /// Calls
 /// [`nvjpegDecodeJpegTransferToDevice`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeJpegTransferToDevice),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -769,6 +836,9 @@ pub unsafe fn decode_jpeg_transfer_to_device(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeJpegTransferToDevice));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeJpegTransferToDevice));
+    }
     Ok(())
 }
 
@@ -777,6 +847,8 @@ pub unsafe fn decode_jpeg_transfer_to_device(
 /// Calls
 /// [`nvjpegDecodeJpegDevice`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeJpegDevice),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -812,6 +884,9 @@ pub unsafe fn decode_jpeg_device(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeJpegDevice));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeJpegDevice));
+    }
     Ok(())
 }
 
@@ -820,6 +895,8 @@ pub unsafe fn decode_jpeg_device(
 /// Calls
 /// [`nvjpegDecodeBatchedEx`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegDecodeBatchedEx),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -866,6 +943,9 @@ pub unsafe fn decode_batched_ex(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegDecodeBatchedEx));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegDecodeBatchedEx));
     }
     Ok(())
 }

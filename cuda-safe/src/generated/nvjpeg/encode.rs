@@ -12,6 +12,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// [`nvjpegEncoderStateCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegEncoderStateCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -32,6 +34,9 @@ pub unsafe fn encoder_state_create(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegEncoderStateCreate));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegEncoderStateCreate));
+    }
     Ok(encoder_state)
 }
 
@@ -40,6 +45,8 @@ pub unsafe fn encoder_state_create(
 /// Calls
 /// [`nvjpegEncoderStateCreateWithBackend`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegEncoderStateCreateWithBackend),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -63,6 +70,9 @@ pub unsafe fn encoder_state_create_with_backend(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegEncoderStateCreateWithBackend));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegEncoderStateCreateWithBackend));
     }
     Ok(encoder_state)
 }
@@ -98,6 +108,8 @@ pub unsafe fn encoder_state_destroy(encoder_state: sys::nvjpegEncoderState_t) ->
 /// [`nvjpegEncoderParamsCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegEncoderParamsCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -117,6 +129,9 @@ pub unsafe fn encoder_params_create(
     let status = unsafe { sys::nvjpegEncoderParamsCreate(handle, &raw mut encoder_params, stream) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegEncoderParamsCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegEncoderParamsCreate));
     }
     Ok(encoder_params)
 }
@@ -293,6 +308,8 @@ pub unsafe fn encoder_params_set_restart_interval(
 /// [`nvjpegEncodeGetBufferSize`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegEncodeGetBufferSize),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
+///
 /// # Safety
 ///
 /// - `handle` must be a live handle.
@@ -322,6 +339,9 @@ pub unsafe fn encode_get_buffer_size(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegEncodeGetBufferSize));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegEncodeGetBufferSize));
+    }
     Ok(max_stream_length)
 }
 
@@ -330,6 +350,8 @@ pub unsafe fn encode_get_buffer_size(
 /// Calls
 /// [`nvjpegEncodeYUV`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegEncodeYUV),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -378,6 +400,9 @@ pub unsafe fn encode_yuv(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegEncodeYUV));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegEncodeYUV));
+    }
     Ok(())
 }
 
@@ -386,6 +411,8 @@ pub unsafe fn encode_yuv(
 /// Calls
 /// [`nvjpegEncodeImage`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegEncodeImage),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -434,6 +461,9 @@ pub unsafe fn encode_image(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegEncodeImage));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegEncodeImage));
+    }
     Ok(())
 }
 
@@ -442,6 +472,8 @@ pub unsafe fn encode_image(
 /// Calls
 /// [`nvjpegEncode`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegEncode),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// For some arguments it waits for the whole device, which ruins a capture. So it first waits for a
 /// `Graph::capture` on another thread to end. Inside one it goes ahead.
@@ -492,6 +524,9 @@ pub unsafe fn encode(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegEncode));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegEncode));
+    }
     Ok(())
 }
 
@@ -500,6 +535,8 @@ pub unsafe fn encode(
 /// Calls
 /// [`nvjpegEncodeRetrieveBitstreamDevice`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegEncodeRetrieveBitstreamDevice),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -534,6 +571,9 @@ pub unsafe fn encode_retrieve_bitstream_device(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegEncodeRetrieveBitstreamDevice));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegEncodeRetrieveBitstreamDevice));
+    }
     Ok(())
 }
 
@@ -542,6 +582,8 @@ pub unsafe fn encode_retrieve_bitstream_device(
 /// Calls
 /// [`nvjpegEncodeRetrieveBitstream`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegEncodeRetrieveBitstream),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -569,6 +611,9 @@ pub unsafe fn encode_retrieve_bitstream(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegEncodeRetrieveBitstream));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegEncodeRetrieveBitstream));
     }
     Ok(())
 }

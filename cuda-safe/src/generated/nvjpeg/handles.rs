@@ -19,6 +19,8 @@ impl Handle {
     /// Calls
     /// [`nvjpegCreateSimple`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegCreateSimple),
     /// since CUDA 13.0 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
     pub fn new() -> Result<Self> {
         let raw = super::create_simple()?;
         // SAFETY: the handle was just created, and nothing else has it.
@@ -30,6 +32,8 @@ impl Handle {
     /// Calls
     /// [`nvjpegCreateEx`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegCreateEx),
     /// since CUDA 13.0 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
     ///
     /// # Safety
     ///
@@ -54,6 +58,8 @@ impl Handle {
     /// Calls
     /// [`nvjpegCreateExV2`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegCreateExV2),
     /// since CUDA 13.0 or earlier. It never drains the latch.
+    ///
+    /// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
     ///
     /// # Safety
     ///

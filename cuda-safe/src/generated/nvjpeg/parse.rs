@@ -12,7 +12,8 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 /// [`nvjpegGetImageInfo`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegGetImageInfo),
 /// since CUDA 13.0 or earlier. It never drains the latch.
 ///
-/// Returns (`n_components`, `subsampling`, `widths`, `heights`).
+/// Returns (`n_components`, `subsampling`, `widths`, `heights`). Success on a dead device becomes a
+/// sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -45,6 +46,9 @@ pub unsafe fn get_image_info(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegGetImageInfo));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegGetImageInfo));
+    }
     Ok((n_components, subsampling, widths, heights))
 }
 
@@ -53,6 +57,8 @@ pub unsafe fn get_image_info(
 /// Calls
 /// [`nvjpegJpegStreamCreate`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegJpegStreamCreate),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -68,6 +74,9 @@ pub unsafe fn jpeg_stream_create(handle: sys::nvjpegHandle_t) -> Result<sys::nvj
     let status = unsafe { sys::nvjpegJpegStreamCreate(handle, &raw mut jpeg_stream) };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegJpegStreamCreate));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegJpegStreamCreate));
     }
     Ok(jpeg_stream)
 }
@@ -98,6 +107,8 @@ pub unsafe fn jpeg_stream_destroy(jpeg_stream: sys::nvjpegJpegStream_t) -> Resul
 /// Calls
 /// [`nvjpegJpegStreamParse`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegJpegStreamParse),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -132,6 +143,9 @@ pub unsafe fn jpeg_stream_parse(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegJpegStreamParse));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegJpegStreamParse));
+    }
     Ok(())
 }
 
@@ -140,6 +154,8 @@ pub unsafe fn jpeg_stream_parse(
 /// Calls
 /// [`nvjpegJpegStreamParseHeader`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegJpegStreamParseHeader),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -164,6 +180,9 @@ pub unsafe fn jpeg_stream_parse_header(
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegJpegStreamParseHeader));
     }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegJpegStreamParseHeader));
+    }
     Ok(())
 }
 
@@ -172,6 +191,8 @@ pub unsafe fn jpeg_stream_parse_header(
 /// Calls
 /// [`nvjpegJpegStreamParseTables`](https://docs.nvidia.com/cuda/nvjpeg/index.html#:~:text=nvjpegStatus_t-,nvjpegJpegStreamParseTables),
 /// since CUDA 13.0 or earlier. It never drains the latch.
+///
+/// Success on a dead device becomes a sticky `NVJPEG_STATUS_EXECUTION_FAILED`.
 ///
 /// # Safety
 ///
@@ -195,6 +216,9 @@ pub unsafe fn jpeg_stream_parse_tables(
     };
     if status.0 != 0 {
         return Err(failure::failed(status.0, &symbols::nvjpegJpegStreamParseTables));
+    }
+    if crate::success::device_is_dead() {
+        return Err(failure::undrained(sys::NVJPEG_STATUS_EXECUTION_FAILED.0, &symbols::nvjpegJpegStreamParseTables));
     }
     Ok(())
 }

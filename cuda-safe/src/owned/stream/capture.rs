@@ -109,9 +109,6 @@ impl Stream {
         if timeline.is_default() {
             recording.bind_to_this_thread();
         }
-        if let Some(green) = self.green() {
-            recording.keep(&mut guarded::lock(), &Accesses::of(&[green.access()]))?;
-        }
         let _suspension = Some(Suspension::begin(timeline)?);
         let handle = Handle::borrow_in(timeline.context(), timeline.raw(), driver::stream_destroy)?;
         let recorder = Recorder {
@@ -120,8 +117,9 @@ impl Stream {
             side,
         };
         let stream = Self::assemble(
-            RawStream::open(handle, StreamKind::Recording, None, None)?,
+            RawStream::open(handle, StreamKind::Recording, None)?,
             Some(recorder),
+            None,
         )?;
         // SAFETY: the capture's end drops the member on this thread. The suspension shows that the thread
         // is inside no submission to the stream, and a capture ends outside the calls of its closure.
@@ -166,7 +164,7 @@ impl Stream {
     /// A new stream that starts after the work queued so far. In a capture it records a parallel branch
     /// of the same graph. It is in this stream's green context, if there is one.
     pub fn branch(&self) -> Result<Self> {
-        let branch = Self::create(self.device(), 0, self.recorder(), self.green().cloned())?;
+        let branch = Self::create(self.device(), 0, self.recorder(), self.green())?;
         // Being inside a submission keeps the capture from ending between these steps.
         self.run(&[], |_| {
             if self.recording().is_some() {
@@ -341,7 +339,7 @@ impl Capture {
                 recording: recording.clone(),
                 ..outer
             }),
-            parent.green().cloned(),
+            parent.green(),
         )?;
         // SAFETY: the capture's end drops the member on this thread, outside the calls of its closure.
         let _stand_in = Some(unsafe { StandIn::new(parent, &stream) }?);

@@ -3,7 +3,7 @@
 
 use core::mem::ManuallyDrop;
 
-use super::{capture_of, green::Green};
+use super::capture_of;
 use crate::owned::base::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::owned::base::{Handle, callback, is_forked, or_report};
 use crate::owned::order::{
@@ -18,7 +18,6 @@ pub(super) struct RawStream(ManuallyDrop<Open>);
 struct Open {
     timeline: Sealing,
     handle: Handle<CUstream_st>,
-    green: Option<Green>,
     /// The id of the capture that other code was making when the stream was adopted.
     adopted_in: Option<u64>,
     /// A free relies on being after work that was queued before the adoption.
@@ -33,25 +32,16 @@ impl RawStream {
         handle: Handle<CUstream_st>,
         kind: StreamKind,
         adopted_in: Option<u64>,
-        green: Option<Green>,
     ) -> Result<Self> {
         // SAFETY: `Open` seals the timeline before it drops the handle.
         let timeline = unsafe { Timeline::new(handle.context(), handle.raw(), kind) };
         let timeline = Sealing(release::register(timeline)?);
-        let stream = Self(ManuallyDrop::new(Open {
+        Ok(Self(ManuallyDrop::new(Open {
             timeline,
             handle,
-            green,
             adopted_in,
             stands_for_earlier_work: AtomicBool::new(false),
-        }));
-        // The first note may need memory, which a drop could not ask for.
-        (stream.green()).map_or(Ok(()), |it| it.note_use(stream.timeline()))?;
-        Ok(stream)
-    }
-
-    pub(super) fn green(&self) -> Option<&Green> {
-        self.0.green.as_ref()
+        })))
     }
 
     pub(super) fn stand_for_earlier_work(&self) {
@@ -97,9 +87,6 @@ impl Drop for RawStream {
 impl Drop for Open {
     fn drop(&mut self) {
         let timeline = &self.timeline.0;
-        if let Some(green) = &self.green {
-            green.note_last_use(timeline);
-        }
         let is_all_recorded =
             self.adopted_in.is_some() && !self.stands_for_earlier_work.load(Relaxed);
         if is_all_recorded && !timeline.context().was_reset() {

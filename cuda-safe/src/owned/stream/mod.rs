@@ -35,6 +35,7 @@ pub struct Stream(Shared<Inner>);
 struct Inner {
     queue: Queue,
     raw: RawStream,
+    green: Option<Green>,
     /// It is there if the stream was made for one of our captures, and then serves nothing else.
     recorder: Option<Recorder>,
     stand_in: stand_in::Slot,
@@ -99,7 +100,7 @@ impl Stream {
         green: Option<Green>,
     ) -> Result<Self> {
         let _current = device.enter()?;
-        let create = || match (&green, priority) {
+        let create = || match (green, priority) {
             (Some(green), _) => green.create_stream(priority),
             (None, 0) => driver::stream_create(sys::CU_STREAM_NON_BLOCKING),
             _ => driver::stream_create_with_priority(sys::CU_STREAM_NON_BLOCKING, priority),
@@ -110,7 +111,7 @@ impl Stream {
             Some(_) => StreamKind::Recording,
             None => StreamKind::Created,
         };
-        Self::assemble(RawStream::open(handle, kind, None, green)?, recorder)
+        Self::assemble(RawStream::open(handle, kind, None)?, recorder, green)
     }
 
     /// One of the device's default streams.
@@ -126,7 +127,7 @@ impl Stream {
             }
         };
         let handle = Handle::borrow(device, raw, driver::stream_destroy)?;
-        Self::assemble(RawStream::open(handle, kind, None, None)?, None)
+        Self::assemble(RawStream::open(handle, kind, None)?, None, None)
     }
 
     /// Wraps a stream that other code made. Null, `CU_STREAM_LEGACY` and
@@ -160,14 +161,14 @@ impl Stream {
             (device, Green::borrowed(green), capture_of(raw)?)
         };
         let handle = Handle::borrow(device, raw, driver::stream_destroy)?;
-        let opened = RawStream::open(handle, StreamKind::Adopted, capture.map(|it| it.0), green)?;
-        let stream = Self::assemble(opened, None)?;
+        let opened = RawStream::open(handle, StreamKind::Adopted, capture.map(|it| it.0))?;
+        let stream = Self::assemble(opened, None, green)?;
         // SAFETY: the caller vouches for who owns the stream.
         unsafe { stream.0.raw.handle().set_ownership(ownership) };
         Ok(stream)
     }
 
-    fn assemble(raw: RawStream, recorder: Option<Recorder>) -> Result<Self> {
+    fn assemble(raw: RawStream, recorder: Option<Recorder>, green: Option<Green>) -> Result<Self> {
         let queue = Queue {
             timeline: raw.timeline().clone(),
             recording: recorder.as_ref().map(|it| it.recording.clone()),
@@ -176,6 +177,7 @@ impl Stream {
         Shared::new(Inner {
             queue,
             raw,
+            green,
             recorder,
             stand_in,
             side,

@@ -4,7 +4,7 @@ use core::{fmt, ops::Deref};
 
 use crate::Result;
 use crate::owned::base::Device;
-use crate::owned::order::{Access, Cost, Dropped, Place, Resource, Tracked, Uses, housekeeping};
+use crate::owned::order::{Access, Cost, Dropped, Place, Tracked, Uses, housekeeping};
 
 /// A value that is dropped only when the work and the graphs that use it are done with it.
 ///
@@ -32,10 +32,6 @@ impl<T> Retained<T> {
     /// A use that is ordered with all others, like a write.
     pub fn exclusive_access(&self) -> Access<'_> {
         Access::new(self.0.resource(), true)
-    }
-
-    pub(super) fn resource(&self) -> &Resource {
-        self.0.resource()
     }
 
     /// The device whose work may use the value.

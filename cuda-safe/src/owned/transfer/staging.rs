@@ -107,7 +107,8 @@ pub(super) unsafe fn copy(stream: &Stream, job: Job<'_>) -> Result<bool> {
     }
     let lanes = 1 + helpers.as_ref().map_or(0, Share::amount);
     let (slots, chunk) = match lanes {
-        1 => (SLOTS, SMALL_CHUNK),
+        1 if is_small => (SLOTS, SMALL_CHUNK),
+        1 => (2, SMALL_BYTES / 2),
         _ => (
             2,
             (bytes / (2 * lanes))

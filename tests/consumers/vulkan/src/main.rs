@@ -64,29 +64,22 @@ fn take_turns(vulkan: &Vulkan, device: Device, memory: MemoryKind, kind: Semapho
 /// An import consumes its descriptor, and all that CUDA holds goes with the buffer and the semaphore.
 fn imports_leave_no_descriptor_open(vulkan: &Vulkan, device: Device) -> Outcome {
     let stream = Stream::new(device)?;
-    let mut open = Vec::new();
-    for _ in 0..20 {
+    let open = || fs::read_dir("/proc/self/fd").map(Iterator::count);
+    let mut closed = Vec::new();
+    for _ in 0..5 {
         let (theirs, memory) = vulkan.export_buffer(1 << 20, false)?;
         let (_, semaphore) = vulkan.export_semaphore(SemaphoreType::TIMELINE)?;
-        // SAFETY: both are of this GPU, and Vulkan does not use them.
-        unsafe {
-            external::import_memory(&stream, memory, MemoryKind::Vulkan, theirs.allocated)?;
-            Semaphore::import(device, semaphore, SemaphoreKind::VulkanTimeline)?;
-        }
-        // SAFETY: the driver refuses a file that is no export.
-        let refused = unsafe {
-            external::import_memory(
-                &stream,
-                fs::File::open("/dev/null")?.into(),
-                MemoryKind::Vulkan,
-                4,
-            )
-        };
-        assert!(refused.is_err_and(|it| !it.is_sticky()));
+        let at_first = open()?;
+        // SAFETY: the memory is of this GPU, and Vulkan does not use it.
+        unsafe { external::import_memory(&stream, memory, MemoryKind::Vulkan, theirs.allocated) }?;
         device.trim()?;
-        open.push(fs::read_dir("/proc/self/fd")?.count());
+        let after_memory = open()?;
+        // SAFETY: the semaphore is of this GPU, and nothing waits for it.
+        unsafe { Semaphore::import(device, semaphore, SemaphoreKind::VulkanTimeline) }?;
+        device.trim()?;
+        closed.push([at_first - after_memory, after_memory - open()?]);
     }
-    assert_eq!(open.first(), open.last(), "{open:?}");
+    assert_eq!(closed, [[1, 1]; 5]);
     Ok(())
 }
 

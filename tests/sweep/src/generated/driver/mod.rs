@@ -88,7 +88,6 @@ moves_but_is_not_shared!(driver::Array);
 moves_but_is_not_shared!(driver::ExternalMapping);
 moves_but_is_not_shared!(driver::ExternalMemory);
 moves_but_is_not_shared!(driver::ExternalSemaphore);
-moves_but_is_not_shared!(driver::GreenContext);
 moves_but_is_not_shared!(driver::IpcMapping);
 moves_but_is_not_shared!(driver::SurfaceObject);
 moves_but_is_not_shared!(driver::TextureObject);
