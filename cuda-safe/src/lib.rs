@@ -89,6 +89,8 @@ pub mod forms;
     unused_variables
 )]
 mod generated;
+#[cfg(any(feature = "cufile", feature = "cupti"))]
+mod guards;
 mod hook;
 #[cfg(all(feature = "alloc", any(feature = "driver", feature = "nvjitlink")))]
 mod image;

@@ -39,3 +39,18 @@ fn the_oldest_release_does_not_start_without_a_gpu() {
         assert_eq!(error.class(), Class::Unavailable, "{message}");
     });
 }
+
+#[test]
+fn a_release_that_would_hang_without_the_kernels_modules_is_not_started() {
+    in_child(&[], || {
+        if std::path::Path::new("/proc/modules").exists() {
+            return eprintln!("skipped: this kernel lists its modules");
+        } else if !open(Library::Cufile, "13.5") {
+            return;
+        }
+        // SAFETY: it ends this child if the call hangs.
+        unsafe { libc::alarm(20) };
+        let message = cufile::driver_open().unwrap_err().to_string();
+        assert!(message.contains("/proc/modules"), "{message}");
+    });
+}

@@ -1,10 +1,10 @@
 //! CUPTI's real library, which records nothing without a driver.
 
-use std::ptr;
+use std::{ptr, sync::Barrier, thread};
 
 use cuda_safe::{Class, Library, Result, cupti, sys::cupti as sys};
 
-use crate::open;
+use crate::{in_child, open};
 
 #[test]
 fn names_are_told_and_the_end_of_the_records_is_no_error() -> Result<()> {
@@ -25,4 +25,26 @@ fn names_are_told_and_the_end_of_the_records_is_no_error() -> Result<()> {
     let empty = buffer.as_mut_ptr().cast();
     assert!(!unsafe { cupti::activity_get_next_record(empty, 0, &mut record) }?);
     Ok(())
+}
+
+/// Without a guard, about one process in ten deadlocks inside CUPTI.
+#[test]
+fn threads_may_ask_for_their_first_timestamps_at_once() {
+    for _ in 0..40 {
+        in_child(&[], || {
+            if !open(Library::Cupti, "13.0") {
+                return;
+            }
+            // SAFETY: it ends this child if a call hangs.
+            unsafe { libc::alarm(20) };
+            let start = Barrier::new(4);
+            let ask = || (start.wait(), cupti::get_timestamp().is_ok()).1;
+            let answers = thread::scope(|scope| {
+                [(); 4]
+                    .map(|()| scope.spawn(ask))
+                    .map(|it| it.join().unwrap())
+            });
+            assert_eq!(answers, [answers[0]; 4]);
+        });
+    }
 }

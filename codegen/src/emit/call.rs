@@ -13,6 +13,9 @@ use crate::{
 pub(super) fn body(parts: &Parts, plan: &Plan, wrapper: &Wrapper, module: &str) -> String {
     let name = &wrapper.function.name;
     let mut text = String::new();
+    if let Some(guard) = &wrapper.guard {
+        text += &format!("    let _guard = crate::guards::{guard}(&symbols::{name})?;\n");
+    }
     if wrapper.synchronizes {
         text += "    let _gate = crate::capture_gate::begin_device_wait()?;\n";
     }

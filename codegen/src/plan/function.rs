@@ -51,6 +51,8 @@ pub struct Wrapper {
     pub may_synchronize: bool,
     /// It destroys all that a primary context holds.
     pub resets: bool,
+    /// The function that it calls first, and whose result it holds until it returns.
+    pub guard: Option<String>,
     /// Whether it drains what the call leaves in a clear latch, whatever the call returns.
     pub watches_latch: bool,
     /// The code that it fails with if the call succeeds and the device is dead.
@@ -270,6 +272,7 @@ fn conservative(context: &Context<'_>, function: &Function) -> Wrapper {
         synchronizes: false,
         may_synchronize: false,
         resets: false,
+        guard: None,
         watches_latch: false,
         probe: None,
         safety: vec![safety::UNREVIEWED.to_owned()],
@@ -332,6 +335,7 @@ fn annotate(
     wrapper.synchronizes = entry.synchronizes;
     wrapper.may_synchronize = entry.may_synchronize;
     wrapper.resets = entry.resets;
+    wrapper.guard.clone_from(&entry.guard);
     if entry.synchronizes && entry.may_synchronize {
         found.report(
             place,

@@ -168,6 +168,8 @@ pub struct FunctionEntry {
     pub resets: bool,
     /// Whether it works on a device, although it takes no handle that says so.
     pub uses_device: bool,
+    /// The function of `cuda-safe`'s module `guards` that works around a fault of the library.
+    pub guard: Option<String>,
     /// The wrapper's name.
     pub rust_name: Option<String>,
     /// Whether a mistake in the options has been reported, so that some may be missing here.
@@ -176,11 +178,12 @@ pub struct FunctionEntry {
 
 impl FunctionEntry {
     /// The keys that are never taken for a parameter's name.
-    pub const OPTIONS: [&str; 14] = [
+    pub const OPTIONS: [&str; 15] = [
         "roles",
         "answers",
         "doc",
         "drain",
+        "guard",
         "may_synchronize",
         "resets",
         "pending",
@@ -221,6 +224,7 @@ fn read_options(mut section: Section<'_>, found: &mut Diagnostics) -> FunctionEn
         resets: section.optional("resets", Entry::flag, found) == Some(true),
         may_synchronize: section.optional("may_synchronize", Entry::flag, found) == Some(true),
         uses_device: section.optional("uses_device", Entry::flag, found) == Some(true),
+        guard: section.optional("guard", Entry::identifier, found),
         rust_name: section.optional("rust_name", Entry::identifier, found),
         roles: section.optional("roles", Entry::text, found),
         parameters: section.rest().into_iter().map(parameter).collect(),

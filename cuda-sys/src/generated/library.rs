@@ -594,7 +594,7 @@ impl Library {
                 soname: "libcutensor.so.2",
                 dll: "cutensor.dll",
                 variable: "CUDA_SYS_CUTENSOR_PATH",
-                install: "install cuTENSOR 2 with cuBLAS, or the cutensor-cu13 and nvidia-cublas wheels",
+                install: "install cuTENSOR 2 with cuBLAS, or the nvidia-cublas wheel and the newest cutensor-cu13",
                 needs: &[Library::Driver],
                 ships_with_driver: false,
                 wheel_folder: "cutensor",

@@ -73,9 +73,9 @@ pub(crate) fn advice(code: i32) -> Option<&'static str> {
         1003 => Some("build the plan again with this release of cuDNN"), // CUDNN_STATUS_SERIALIZATION_VERSION_MISMATCH
         1005 => Some("check the licence that this feature needs"), // CUDNN_STATUS_LICENSE_ERROR
         1008 => Some("install all of cuDNN's files in one folder"), // CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED
-        2000 => Some("cudnnGetLastErrorString says which argument is wrong"), // CUDNN_STATUS_BAD_PARAM
+        2000 => Some("cudnn::get_last_error_string says which argument is wrong"), // CUDNN_STATUS_BAD_PARAM
         2004 => Some("finalize the descriptor first"), // CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED
-        3000 => Some("try another engine or algorithm"), // CUDNN_STATUS_NOT_SUPPORTED
+        3000 => Some("try a smaller tensor, or another engine or algorithm; cudnn::get_last_error_string says why"), // CUDNN_STATUS_NOT_SUPPORTED
         3001 => Some("try another engine or algorithm"), // CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN
         3002 => Some("try another engine or algorithm"), // CUDNN_STATUS_NOT_SUPPORTED_SHAPE
         3003 => Some("try another engine or algorithm"), // CUDNN_STATUS_NOT_SUPPORTED_DATA_TYPE

@@ -14,6 +14,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 #[doc(alias("cuFileDriverOpen"))]
 #[inline]
 pub fn driver_open() -> Result<()> {
+    let _guard = crate::guards::needs_module_list(&symbols::cuFileDriverOpen)?;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cuFileDriverOpen() };
     let cause = (status.err == sys::CU_FILE_CUDA_DRIVER_ERROR).then_some(status.cu_err.0);
@@ -207,6 +208,7 @@ pub fn get_version() -> Result<c_int> {
 #[doc(alias("cuFileExportPCIeTopology"))]
 #[inline]
 pub unsafe fn export_pcie_topology(filename: &CStr) -> Result<()> {
+    let _guard = crate::guards::needs_module_list(&symbols::cuFileExportPCIeTopology)?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cuFileExportPCIeTopology(filename.as_ptr()) };
     let cause = (status.err == sys::CU_FILE_CUDA_DRIVER_ERROR).then_some(status.cu_err.0);
@@ -408,6 +410,7 @@ pub unsafe fn set_parameter_string(
 #[doc(alias("cuFileGetBARSizeInKB"))]
 #[inline]
 pub unsafe fn get_bar_size_in_kb(gpu_index: c_int) -> Result<usize> {
+    let _guard = crate::guards::needs_module_list(&symbols::cuFileGetBARSizeInKB)?;
     let mut bar_size: usize = 0;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cuFileGetBARSizeInKB(gpu_index, &raw mut bar_size) };

@@ -20,6 +20,7 @@ use crate::{CStrPtr, Result, arguments, failure, pointer::*};
 #[doc(alias("cuFileHandleRegister"))]
 #[inline]
 pub unsafe fn handle_register(descr: &sys::CUfileDescr_t) -> Result<sys::CUfileHandle_t> {
+    let _guard = crate::guards::needs_module_list(&symbols::cuFileHandleRegister)?;
     let mut fh: sys::CUfileHandle_t = core::ptr::null_mut();
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe {
@@ -70,6 +71,7 @@ pub unsafe fn buf_register(
     length: usize,
     flags: sys::CUfileRegisterFlags,
 ) -> Result<()> {
+    let _guard = crate::guards::needs_module_list(&symbols::cuFileBufRegister)?;
     // SAFETY: the caller meets the terms above; the argument types cover the other roles.
     let status = unsafe { sys::cuFileBufRegister(buf_ptr_base, length, flags.bits() as _) };
     let cause = (status.err == sys::CU_FILE_CUDA_DRIVER_ERROR).then_some(status.cu_err.0);

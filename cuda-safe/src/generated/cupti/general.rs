@@ -69,6 +69,7 @@ pub fn get_version() -> Result<u32> {
 #[doc(alias("cuptiGetTimestamp"))]
 #[inline]
 pub fn get_timestamp() -> Result<u64> {
+    let _guard = crate::guards::start_alone(&symbols::cuptiGetTimestamp)?;
     let mut timestamp: u64 = 0;
     // SAFETY: by the roles in the table, the argument types allow all that CUDA does.
     let status = unsafe { sys::cuptiGetTimestamp(&raw mut timestamp) };

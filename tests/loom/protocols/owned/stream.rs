@@ -10,23 +10,6 @@ use super::order::{Access, Accesses, Queue, StreamKind, Timeline};
 use crate::sys::driver::{CUgraph, CUstream};
 use crate::{Result, driver, fallible::Shared};
 
-/// No stream of a model has a green context.
-mod green {
-    use super::{Result, Shared, Timeline};
-
-    pub(super) enum Green {}
-
-    impl Green {
-        pub(super) fn note_use(&self, _: &Shared<Timeline>) -> Result<()> {
-            match *self {}
-        }
-
-        pub(super) fn note_last_use(&self, _: &Shared<Timeline>) {
-            match *self {}
-        }
-    }
-}
-
 pub(crate) struct Stream {
     pub(crate) queue: Queue,
     _raw: closing::RawStream,
@@ -37,8 +20,7 @@ impl Stream {
         // SAFETY: the stream is new, and one with pending work may be destroyed.
         let handle =
             unsafe { Handle::create(Device, driver::stream_create, driver::stream_destroy) };
-        let _raw =
-            closing::RawStream::open(handle.unwrap(), StreamKind::Created, None, None).unwrap();
+        let _raw = closing::RawStream::open(handle.unwrap(), StreamKind::Created, None).unwrap();
         let (timeline, recording) = (_raw.timeline().clone(), None);
         let queue = Queue {
             timeline,
