@@ -47,6 +47,12 @@ pub fn each_release(first: &str, name: &str, body: fn()) -> Vec<Scenario> {
     releases.map(on).collect()
 }
 
+/// The place of this scenario's release among the [`RELEASES`], or zero for the installed one.
+pub fn release_index() -> usize {
+    let release = env::var(RELEASE).unwrap_or_default();
+    RELEASES.iter().position(|it| *it == release).unwrap_or(0)
+}
+
 /// Runs a scenario's body with its release's libraries and a private temporary folder.
 pub fn prepared(body: fn() -> Outcome) {
     if let Ok(release) = env::var(RELEASE) {

@@ -7,7 +7,7 @@ use crate::{conda::OldestRust, steps::execute, test::Tests};
 
 const MANIFEST: &str = "tests/consumers/portable/Cargo.toml";
 
-/// Runs the program on this host, and checks it for each target.
+/// Runs the program on this host, and checks it for each target. The step `msrv` checks the libraries that it leaves out.
 pub fn check(tests: &Tests) -> Result<()> {
     let mut run = tests.cargo("run");
     run.args(["--quiet", "--manifest-path", MANIFEST]);
@@ -19,13 +19,5 @@ pub fn check(tests: &Tests) -> Result<()> {
     let mut check = rust.cargo("check");
     check.args(["--manifest-path", MANIFEST]);
     let targets = Target::ALL.map(|target| format!("--target={}", target.triple()));
-    execute(check.args(&targets))?;
-
-    // The consumer leaves most libraries out, whose constants and layout guards must hold too.
-    let mut check = rust.cargo("check");
-    execute(
-        check
-            .args(["--package", "cuda-sys", "--all-features"])
-            .args(&targets),
-    )
+    execute(check.args(targets))
 }

@@ -27,6 +27,7 @@ Usage: cargo xtask test [STEP...]
   releases         Regenerating against 13.0, and from there against 13.5
   portable         A consumer program, type-checked for each target
   pinned-libclang  regen --check, with the system's libclang and with the pinned one
+  msrv             The published crates with all features, on the oldest Rust and for each target
 
 A test that needs a real library fails if it is absent, where under `cargo test` it would skip.",
     run,

@@ -3,7 +3,7 @@
 use std::{env, fs, path::Path};
 
 use cuda_safe::compile::{Cache, Compiler, Source, Target};
-use cuda_tests::compiling::{HOPPER, Outcome};
+use cuda_tests::compiling::{HOPPER, Outcome, release_index};
 use fastrand::Rng;
 
 /// Ways to include `inner.h`, where `ROOT` stands for the current folder.
@@ -169,8 +169,9 @@ impl Project {
 fn seeded_edits_give_what_a_plain_compile_gives() -> Outcome {
     let seed = env::var("CUDA_TESTS_SEED").map_or(Ok(14), |seed| seed.parse())?;
     let (random, mut reused, mut hits) = (&mut Rng::with_seed(seed), 0, 0);
-    // The directive is in the source, in a header on disk, or in one in memory.
-    for (spelling, place) in SPELLINGS.iter().flat_map(|it| [(it, 0), (it, 1), (it, 2)]) {
+    // The directive is in the source, in a header on disk, or in one in memory. Each release meets every
+    // spelling in one of those places, and any three releases together meet it in all.
+    for (spelling, place) in SPELLINGS.iter().zip((0..3).cycle().skip(release_index())) {
         let root = tempfile::tempdir()?;
         env::set_current_dir(&root)?;
         FOLDERS.iter().try_for_each(fs::create_dir_all)?;
@@ -197,7 +198,7 @@ fn seeded_edits_give_what_a_plain_compile_gives() -> Outcome {
     }
     println!("{reused} compiles started from a precompiled header, and {hits} were cached");
     assert!(
-        reused.min(hits) >= 4 * SPELLINGS.len(),
+        reused.min(hits) >= 4 * SPELLINGS.len() / 3,
         "too little was reused"
     );
     Ok(())

@@ -34,7 +34,7 @@ impl<O> Arena<O> {
     /// Where an owner's list is, or else where it belongs. One owner often asks many times in a row.
     #[inline(always)]
     pub(super) fn position(&mut self, tag: Tag) -> Result<usize, usize> {
-        if !self.lists.get(self.recent).is_some_and(|it| it.tag == tag) {
+        if self.lists.get(self.recent).is_none_or(|it| it.tag != tag) {
             self.recent = self.search_lists(tag)?;
         }
         Ok(self.recent)
