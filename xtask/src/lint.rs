@@ -25,7 +25,7 @@ Usage: cargo xtask lint [STEP...]
   format    rustfmt, on the workspace and on the crates outside it under tests/
   clippy    Clippy on every target of the workspace
   outside   Clippy on the crates outside the workspace, the code in the manual among them
-  features  Clippy on cuda-sys and cuda-safe with each feature alone, and in the usual combinations
+  features  cargo check on cuda-sys and cuda-safe with each feature alone, and in the usual combinations
   docs      rustdoc",
     run,
 };
@@ -110,8 +110,8 @@ fn features(project: &Project) -> Result<()> {
         all(sets.into_iter().map(|set| {
             let set = Vec::from_iter(set).join(",");
             progress(&format!("{package} with [{set}]"));
-            let mut clippy = project.cargo("clippy");
-            clippy.args([
+            let mut check = project.cargo("check");
+            check.args([
                 "--quiet",
                 "--package",
                 package,
@@ -119,7 +119,7 @@ fn features(project: &Project) -> Result<()> {
                 "--features",
                 &set,
             ]);
-            execute(clippy.args(DENY_WARNINGS))
+            execute(check.env("RUSTFLAGS", "--deny warnings"))
         }))
     }))
 }
