@@ -2,12 +2,12 @@
 //!
 //! Their streams use the device's ordinary buffers, modules and events.
 //!
-//! Driver 580 never gives back the 4 MiB of device memory that each green context takes. So a context is kept
-//! for good, and serves every later share that has the same multiprocessors.
+//! Driver 580 never gives back the 4 MiB of device memory that each green context takes. So a context is kept,
+//! and serves every later share that has the same multiprocessors.
 
 use alloc::vec::Vec;
 use core::{fmt, ops::Range};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::support::invalid;
 use crate::sys::driver::{self as sys, CUdevResource, CUgreenCtx};
@@ -25,6 +25,10 @@ pub struct GreenContext {
 type Place = (u64, Range<usize>);
 
 static CREATED: Mutex<Vec<(Place, GreenContext)>> = Mutex::new(Vec::new());
+
+fn created() -> MutexGuard<'static, Vec<(Place, GreenContext)>> {
+    CREATED.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 fn multiprocessors(resources: &[CUdevResource]) -> u32 {
     // SAFETY: every member of the union is plain integers, and these resources are multiprocessors or zeroed.
@@ -83,7 +87,6 @@ impl GreenContext {
             unsafe { driver::ctx_get_id(device.context()?) }?,
             first..first + share.len(),
         );
-        let created = || CREATED.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, known)) = created().iter().find(|it| it.0 == place) {
             return Ok(known.clone());
         }
@@ -102,6 +105,26 @@ impl GreenContext {
         Ok(context)
     }
 
+    /// Destroys the contexts of all shares that a device has had. The driver refuses to reset a device until then.
+    ///
+    /// # Safety
+    ///
+    /// The shares must not be used again. Their streams and graphs must have been dropped, and no other thread
+    /// may split the device meanwhile.
+    pub unsafe fn destroy_all(device: Device) -> Result<()> {
+        device.synchronize()?;
+        device.trim()?;
+        let _entered = device.make_current_relaxed()?;
+        let take_next = || {
+            let mut created = created();
+            let index = created.iter().position(|it| it.1.device == device)?;
+            Some(created.swap_remove(index).1)
+        };
+        // SAFETY: the caller vouches that nothing uses the context, and its work has finished.
+        core::iter::from_fn(take_next)
+            .try_for_each(|it| unsafe { driver::green_ctx_destroy(it.as_raw()) })
+    }
+
     /// A new stream whose kernels run on this share.
     pub fn stream(&self) -> Result<Stream> {
         self.stream_with_priority(0)
@@ -109,7 +132,7 @@ impl GreenContext {
 
     /// [`Self::stream`] with a [priority](Stream::with_priority).
     pub fn stream_with_priority(&self, priority: i32) -> Result<Stream> {
-        // SAFETY: the context is this device's, and is never destroyed.
+        // SAFETY: the context is this device's, and only `destroy_all` ends it.
         unsafe { Stream::in_green_context(self.device, self.as_raw(), priority) }
     }
 

@@ -170,6 +170,30 @@ fn a_panic_in_a_nested_body_leaves_every_stream_usable(rig: &Rig) -> Outcome {
     Ok(())
 }
 
+/// The body's nodes stay in the graph, and the driver crashes on a kernel whose module has been unloaded.
+fn a_graph_keeps_what_a_body_used_before_it_panicked(rig: &Rig) -> Outcome {
+    let stream = rig.stream()?;
+    let flag = stream.upload(&[1_u32])?;
+    let [mut first, mut second] = [stream.zeros::<u32>(1)?, stream.zeros(1)?];
+    let mut body = |_: &Stream, is_second: bool| -> Result<()> {
+        if !is_second {
+            return stream.fill(&mut first, 1);
+        }
+        stream.run_if(&flag, |_| {
+            stream.fill(&mut second, 2)?;
+            resume_unwind(Box::new(()))
+        })
+    };
+    let (graph, ()) = stream.capture(|_| {
+        assert!(catch_unwind(AssertUnwindSafe(|| stream.run_if_else(&flag, &mut body))).is_err());
+        Result::<()>::Ok(())
+    })?;
+    assert!(first.is_used_by_a_graph() && second.is_used_by_a_graph());
+    graph.launch(&stream)?;
+    assert_eq!([stream.download(&first)?, stream.download(&second)?], [[0], [0]]);
+    Ok(())
+}
+
 fn an_event_of_a_failed_capture_keeps_its_earlier_record(rig: &Rig) -> Outcome {
     let (stream, event) = (rig.stream()?, Event::new(rig.device)?);
     let busy = Busy::on(&stream)?;
@@ -307,6 +331,7 @@ pub fn scenarios() -> Vec<Scenario> {
             a_changed_buffer_is_ordered_with_a_stream_that_joins_by_an_earlier_event,
             conditionals_events_and_callbacks_follow_a_recapture,
             a_panic_in_a_nested_body_leaves_every_stream_usable,
+            a_graph_keeps_what_a_body_used_before_it_panicked,
             an_event_of_a_failed_capture_keeps_its_earlier_record,
             a_callback_may_drop_the_graph_and_the_pool_that_are_running,
             a_temporary_cannot_be_split_and_the_refusal_names_what_can;

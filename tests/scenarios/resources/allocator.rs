@@ -217,7 +217,9 @@ fn threads_may_share_a_stream_while_it_is_trimmed(rig: &Rig) -> Outcome {
 /// The program drops everything, but the library still has blocks, events and frees to come.
 fn nothing_from_before_a_reset_is_used_after_it(rig: &Rig) -> Outcome {
     for _ in 0..2 {
-        for (name, operation) in cuda_tests::owned::operations::OPERATIONS {
+        // A green context rules out a reset.
+        let operations = cuda_tests::owned::operations::OPERATIONS.iter();
+        for (name, operation) in operations.filter(|it| !it.0.ends_with("run_on_a_share")) {
             operation(rig).map_err(|error| format!("{name}: {error}"))?;
         }
         // A reset must not overlap with a helper's call, which only an idle program can promise.

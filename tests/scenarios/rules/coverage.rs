@@ -53,7 +53,8 @@ fn every_public_function_is_called_by_some_operation() {
     let [core, extras] = ["owned", "extras"].map(|folder| sources(folder.as_ref()));
     assert!(uncalled(&core, "").len() > 80 && uncalled(&extras, "").contains("resize"));
     let swept = SWEPT.concat();
-    assert_eq!(uncalled(&extras, &swept), BTreeSet::new());
+    // Like a reset, that one needs the device to itself, so only the `sharing` scenarios call it.
+    assert_eq!(Vec::from_iter(uncalled(&extras, &swept)), ["destroy_all"]);
     assert_eq!(uncalled(&core, &(swept + &extras)), BTreeSet::new());
 }
 

@@ -99,6 +99,9 @@ fn a_share_is_made_anew_after_a_reset(rig: &Rig) -> Outcome {
         drop((visit, stream));
         // SAFETY: nothing of the context is left.
         unsafe {
+            let refused = driver::device_primary_ctx_reset(rig.device.as_raw());
+            assert!(refused.is_err_and(|it| it.to_string().contains("green context")));
+            GreenContext::destroy_all(rig.device)?;
             driver::device_primary_ctx_reset(rig.device.as_raw())?;
             driver::device_primary_ctx_retain(rig.device.as_raw())?;
         }

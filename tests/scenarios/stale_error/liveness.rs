@@ -70,8 +70,9 @@ pub fn a_fault_once_found_outlasts_a_foreign_reset() {
 pub fn a_fault_that_a_foreign_reset_hid_is_not_taken_for_health() {
     fault_unseen();
     assert_eq!(unsafe { cudaDeviceReset() }.0, 0);
-    // Only the driver's log still has the fault, and the mock may have none.
-    assert!(check_alive().unwrap_err().is_sticky() || cuda_tests::on_mock());
+    // Only the driver's log still has the fault, and CUDA 12.8 and the mock may have none.
+    let has_log = crate::reasons::has_log() && !cuda_tests::on_mock();
+    assert!(check_alive().unwrap_err().is_sticky() || !has_log);
     fails(runtime::malloc(64), Class::Unavailable, 46);
     assert!(check_alive().is_err() && from_a_thread_without_a_context().is_err());
 }

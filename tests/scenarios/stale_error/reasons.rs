@@ -196,7 +196,20 @@ fn says(error: Error, words: &str) {
     assert!(error.to_string().contains(words), "{error}");
 }
 
+pub fn has_log() -> bool {
+    cuda_sys::driver::symbols::cuLogsDumpToMemory
+        .resolve()
+        .is_ok()
+}
+
+fn require_log() {
+    if !has_log() {
+        cuda_tests::skip("the driver has no log before CUDA 12.9");
+    }
+}
+
 pub fn the_real_driver_gives_its_reasons() {
+    require_log();
     let kernel = Kernel::load(c"nothing");
     // More lines than the log holds.
     (0..200).for_each(|_| kernel.launch_unchecked(4096));
@@ -228,6 +241,7 @@ pub fn the_real_driver_gives_its_reasons() {
 }
 
 pub fn real_threads_each_get_their_own_reason() {
+    require_log();
     const ROUNDS: usize = 2000;
     let work = |threads: u32| {
         let kernel = Kernel::load(c"nothing");

@@ -170,7 +170,7 @@ pub(crate) fn advice(code: i32) -> Option<&'static str> {
         719 => Some("restart the process, and run it under compute-sanitizer to find the faulting kernel"), // CUDA_ERROR_LAUNCH_FAILED
         720 => Some("launch no more blocks than the occupancy calculation allows on all multiprocessors together"), // CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
         721 => Some("restart the process, and make the kernel free all its tensor memory before it exits"), // CUDA_ERROR_TENSOR_MEMORY_LEAK
-        800 => Some("check that the call is not made from a host function or callback, and that the process has the rights for it"), // CUDA_ERROR_NOT_PERMITTED
+        800 => Some("check that the call is not made from a host function or callback, that the process has the rights for it, and before a reset that no green context is left"), // CUDA_ERROR_NOT_PERMITTED
         802 => Some("check that the driver's daemons, such as the fabric manager, are running"), // CUDA_ERROR_SYSTEM_NOT_READY
         803 => Some("make libcuda match the loaded kernel module; after a driver update, reboot"), // CUDA_ERROR_SYSTEM_DRIVER_MISMATCH
         804 => Some("take the forward-compatibility libcuda off the library search path, or hide the unsupported GPUs with CUDA_VISIBLE_DEVICES"), // CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE

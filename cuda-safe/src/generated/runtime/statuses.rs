@@ -223,7 +223,7 @@ pub(crate) fn advice(code: i32) -> Option<&'static str> {
         719 => Some("restart the process, and find the faulty kernel with compute-sanitizer"), // cudaErrorLaunchFailure
         720 => Some("launch no more blocks than fit on the device at once"), // cudaErrorCooperativeLaunchTooLarge
         721 => Some("restart the process, and make the kernel free its tensor memory before it exits"), // cudaErrorTensorMemoryLeak
-        800 => Some("check that the call is not made from a host function or callback"), // cudaErrorNotPermitted
+        800 => Some("check that the call is not made from a host function or callback, and before a reset that no green context is left"), // cudaErrorNotPermitted
         802 => Some("check that the driver's daemons, such as the fabric manager, are running"), // cudaErrorSystemNotReady
         803 => Some("libcuda and the kernel module differ in version; reboot after a driver update, or take a stale libcuda off the search path"), // cudaErrorSystemDriverMismatch
         804 => Some("this GPU cannot use the forward-compatibility libcuda; take it off the search path or update the driver"), // cudaErrorCompatNotSupportedOnDevice

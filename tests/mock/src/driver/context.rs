@@ -41,6 +41,9 @@ entry_points!(
     },
     fn cuDevicePrimaryCtxReset(cuda: _, device: CUdevice) {
         let primary = cuda.devices[cuda.device(device)?].primary;
+        let owned = cuda.ledger.owned_by(primary);
+        let is_green = |&handle: &Handle| cuda.resource(handle).kind == ResourceKind::GreenContext;
+        require(!owned.iter().any(is_green), CUDA_ERROR_NOT_PERMITTED)?;
         cuda.destroy_context(primary);
         Ok(())
     },
