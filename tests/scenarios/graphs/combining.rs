@@ -190,7 +190,10 @@ fn a_graph_keeps_what_a_body_used_before_it_panicked(rig: &Rig) -> Outcome {
     })?;
     assert!(first.is_used_by_a_graph() && second.is_used_by_a_graph());
     graph.launch(&stream)?;
-    assert_eq!([stream.download(&first)?, stream.download(&second)?], [[0], [0]]);
+    assert_eq!(
+        [stream.download(&first)?, stream.download(&second)?],
+        [[0], [0]]
+    );
     Ok(())
 }
 

@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 
 use super::capture::move_outputs;
-use crate::owned::base::{capturing, invalid};
+use crate::owned::base::{capturing, invalid, is_forked, optional};
 use crate::owned::kernel::{built_in::BuiltIn, config::LaunchConfig};
 use crate::owned::memory::{View, ViewMut, tenant::Tenant};
 use crate::owned::order::{Access, Accesses, Features, KeptList};
@@ -29,6 +29,29 @@ struct Conditional<'a> {
     bodies: Vec<CUgraph>,
     kept: KeptList,
     has_barriers: bool,
+}
+
+/// A body whose closure is running. If that panics, its nodes stay in the graph, which must keep what they use.
+struct Body<'a, 'b> {
+    node: &'b mut Conditional<'a>,
+    capture: Option<Capture>,
+    /// The stream's position and the number of pooled buffers, from before the body began.
+    before: (usize, usize),
+}
+
+impl Body<'_, '_> {
+    fn end(&mut self) -> Result<()> {
+        (self.capture.take()).map_or(Ok(()), |it| self.node.end_body(it, self.before))
+    }
+}
+
+impl Drop for Body<'_, '_> {
+    fn drop(&mut self) {
+        if self.capture.is_some() && !is_forked() {
+            optional(self.end());
+            optional(self.node.link(false));
+        }
+    }
 }
 
 /// The last nodes of a recording stream, as one number. The caller must be inside a submission to it.
@@ -112,10 +135,14 @@ impl<'a> Conditional<'a> {
             tenant.map_or(0, |it| it.pooled_count()),
         );
         // SAFETY: the body is of this node, and the capture ends before this returns.
-        let mut capture = unsafe { Capture::begin_body(self.stream, body) }?;
-        let result = capture.record(false, closure);
-        let ended = self.end_body(capture, before);
-        result.and(ended.map_err(E::from))
+        let capture = Some(unsafe { Capture::begin_body(self.stream, body) }?);
+        let mut body = Body {
+            node: self,
+            capture,
+            before,
+        };
+        let result = (body.capture.as_mut()).map_or(Ok(()), |it| it.record(false, closure));
+        result.and(body.end().map_err(E::from))
     }
 
     fn end_body(
