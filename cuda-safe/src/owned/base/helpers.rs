@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::atomic::{AtomicUsize, Ordering};
-use super::{Backoff, Lock, keep_code_loaded, poll_briefly};
+use super::{Backoff, Lock, keep_code_loaded};
 use crate::spawn;
 
 /// Starting a thread takes as long as copying a megabyte, so an idle one stays for this long.
@@ -23,8 +23,6 @@ pub(crate) type Job<'a> = &'a (dyn Fn() + Sync);
 struct Task {
     job: *const (dyn Fn() + Sync),
     running: *const AtomicUsize,
-    /// Another task like it often follows at once.
-    is_part_of_a_series: bool,
 }
 
 // SAFETY: both point to values that are `Sync`.
@@ -72,7 +70,7 @@ impl spawn::Service for Helpers {
     const NAME: &CStr = c"cuda-safe";
 
     fn serve(_: usize) {
-        let (mut helpers, mut is_wanted, mut expects_more) = (HELPERS.lock(), true, false);
+        let (mut helpers, mut is_wanted) = (HELPERS.lock(), true);
         loop {
             if let Some(task) = helpers.tasks.iter_mut().find_map(Option::take) {
                 // SAFETY: `post` keeps both alive while the task is listed or counted as running.
@@ -84,14 +82,10 @@ impl spawn::Service for Helpers {
                         (*task.running).fetch_sub(1, Ordering::Release)
                     })
                 };
-                (is_wanted, expects_more) = (true, task.is_part_of_a_series);
+                is_wanted = true;
             } else if is_wanted {
                 helpers.idle_threads += 1;
-                (helpers, is_wanted) = helpers.unlocked(|| {
-                    let stays_awake = mem::take(&mut expects_more);
-                    (stays_awake && poll_briefly(|| POSTED.wait(Duration::ZERO)))
-                        || POSTED.wait(LINGER)
-                });
+                (helpers, is_wanted) = helpers.unlocked(|| POSTED.wait(LINGER));
                 helpers.idle_threads -= 1;
             } else {
                 return;
@@ -150,11 +144,7 @@ impl Background {
     /// Has a helper run the job once, or returns false if no thread can be started.
     pub(crate) fn start(&'static self) -> bool {
         let (job, running): (Job<'static>, _) = (&self.job, &self.running);
-        let task = Task {
-            job,
-            running,
-            is_part_of_a_series: false,
-        };
+        let task = Task { job, running };
         // SAFETY: both live for good. If the task is gone from the list, a thread has taken it.
         unsafe { post(task) }.is_some_and(|has_thread| has_thread || !withdraw(task))
     }
@@ -181,7 +171,6 @@ pub(crate) fn in_parallel(helpers: usize, job: Job<'_>) {
             Task {
                 job: lasting,
                 running,
-                is_part_of_a_series: true,
             },
             running,
         );

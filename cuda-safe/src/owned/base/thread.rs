@@ -113,20 +113,6 @@ impl Backoff {
     }
 }
 
-/// Yields until `is_ready`, or gives up after half a millisecond. A helper that sleeps between two large
-/// copies is often woken on a busy core, and then misses much of the second.
-#[cfg(feature = "std")]
-pub(super) fn poll_briefly(is_ready: impl Fn() -> bool) -> bool {
-    let start = std::time::Instant::now();
-    while !is_ready() {
-        if start.elapsed().as_micros() >= 500 {
-            return false;
-        }
-        system::yield_now();
-    }
-    true
-}
-
 /// Keeps the shared library that holds this code loaded for good. It is called before the code is
 /// handed to a thread or a callback, which would crash if a plugin's host unloaded it meanwhile.
 pub(crate) fn keep_code_loaded() {

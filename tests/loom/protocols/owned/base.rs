@@ -224,11 +224,6 @@ impl Backoff {
     }
 }
 
-/// A timed wait may end at any moment in a model, so the wait that follows this one stands for both.
-fn poll_briefly(_: impl Fn() -> bool) -> bool {
-    false
-}
-
 /// Lets other threads run, for the `nth` time in one wait.
 ///
 /// Two waiters could take turns for ever, so after a few the execution goes on with a fair schedule
